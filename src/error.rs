@@ -15,6 +15,9 @@ use crate::protocol::{ResponseError, WireError};
 pub type BoxError = Box<dyn StdError + Send + Sync>;
 
 /// A failure, with a [kind](Self::kind) to match on and a message that names the cause.
+///
+/// As with `std::io::Error`, `source` starts where the message ends, so a report that prints the
+/// chain says nothing twice. [`find_cause`](Self::find_cause) gives the causes in the message.
 #[derive(Clone)]
 pub struct Error(Arc<Details>);
 
@@ -24,7 +27,8 @@ struct Details {
     broker_code: Option<i16>,
     connect_cause: Option<ConnectCause>,
     place: Option<Place>,
-    source: Option<BoxError>,
+    /// The error whose words end `message`.
+    cause: Option<BoxError>,
 }
 
 /// Where in a partition a consumer met an error.
@@ -154,6 +158,14 @@ impl Error {
         self.0.place.as_ref()
     }
 
+    /// The nearest `E` among the causes that the message names: the error that the application's
+    /// code returned, or another `Error`, such as the one that doomed a transaction.
+    pub fn find_cause<E: StdError + 'static>(&self) -> Option<&E> {
+        let cause = self.0.cause.as_deref()?;
+        let deeper = || cause.downcast_ref::<Self>()?.find_cause();
+        cause.downcast_ref().or_else(deeper)
+    }
+
     /// This error, with its place in a partition.
     #[cold]
     pub(crate) fn at(&self, source: &TopicPartition, offset: i64, resume_at: Option<i64>) -> Self {
@@ -170,7 +182,7 @@ impl Error {
                 offset,
                 resume_at,
             }),
-            source: Some(Box::new(self.clone())),
+            cause: Some(Box::new(self.clone())),
             ..Details::new(self.kind(), format_args!("{source}{at}: {self}"))
         }))
     }
@@ -185,7 +197,7 @@ impl Error {
         Self(Arc::new(Details {
             broker_code: self.0.broker_code,
             connect_cause: self.0.connect_cause,
-            source: Some(Box::new(self.clone())),
+            cause: Some(Box::new(self.clone())),
             ..Details::new(kind, format_args!("{message}: {self}"))
         }))
     }
@@ -237,7 +249,6 @@ impl Error {
         );
         Self(Arc::new(Details {
             connect_cause: Some(error.cause()),
-            source: Some(Box::new(error)),
             ..details
         }))
     }
@@ -253,7 +264,7 @@ impl Error {
                 let details =
                     Details::new(kind, format_args!("the {} failed: {error}", kind.name()));
                 Err(Self(Arc::new(Details {
-                    source: Some(error),
+                    cause: Some(error),
                     ..details
                 })))
             }
@@ -283,7 +294,7 @@ impl Details {
             broker_code: None,
             connect_cause: None,
             place: None,
-            source: None,
+            cause: None,
         }
     }
 }
@@ -314,7 +325,7 @@ impl fmt::Debug for Error {
 
 impl StdError for Error {
     fn source(&self) -> Option<&(dyn StdError + 'static)> {
-        Some(self.0.source.as_deref()?)
+        self.0.cause.as_deref()?.source()
     }
 }
 

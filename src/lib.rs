@@ -26,7 +26,7 @@ mod topic;
 pub use config::{Acks, ConfigError, Dialect, OAuthToken, SecurityProtocol};
 pub use consumer::{Consumer, ConsumerConfig, ConsumerRecord};
 pub use error::{BoxError, Error, ErrorKind, Place};
-pub use net::{ConnectCause, ConnectError};
+pub use net::ConnectCause;
 #[cfg(any(feature = "sink", feature = "tower"))]
 pub use producer::adapters;
 #[cfg(feature = "internals")]

@@ -9,12 +9,12 @@ use crate::protocol::versions::Unsupported;
 /// A connection to a broker could not be made, or was lost.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[error("{detail}")]
-pub struct ConnectError {
+pub(crate) struct ConnectError {
     cause: ConnectCause,
     detail: Arc<str>,
 }
 
-/// The kinds of [`ConnectError`].
+/// Why a connection to a broker could not be made, or was lost.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum ConnectCause {
@@ -88,13 +88,12 @@ impl ConnectError {
         Self { cause, detail }
     }
 
-    /// What kind of failure it was.
-    pub fn cause(&self) -> ConnectCause {
+    pub(crate) fn cause(&self) -> ConnectCause {
         self.cause
     }
 
     /// Whether trying again may work although nobody changes a setting.
-    pub fn is_retriable(&self) -> bool {
+    pub(crate) fn is_retriable(&self) -> bool {
         use ConnectCause::{Dns, Network, Refused, Reset, Timeout, TokenUnavailable};
         matches!(
             self.cause,

@@ -15,7 +15,8 @@ mod stream;
 mod tls;
 
 pub(crate) use connector::Connector;
-pub use error::{ConnectCause, ConnectError};
+pub use error::ConnectCause;
+pub(crate) use error::ConnectError;
 pub(crate) use pool::Pool;
 pub(crate) use read::read_frame;
 pub(crate) use stream::Stream;

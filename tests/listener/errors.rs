@@ -1,7 +1,5 @@
 //! Retries, and what comes after them.
 
-use std::error::Error as _;
-
 use kafjet::consumer::Offset;
 use kafjet::consumer::deserializer::BigEndian;
 use kafjet::listener::{DeadLetters, ErrorPolicy, Event, Handler, Listener, failed_at};
@@ -56,14 +54,7 @@ fn after_its_retries_the_default_policy_stops_before_the_record() {
         error.to_string(),
         format!("{topic}-0 at offset 1: the handler failed: the disk is full")
     );
-    assert!(
-        error
-            .source()
-            .unwrap()
-            .source()
-            .unwrap()
-            .is::<std::io::Error>()
-    );
+    assert!(error.find_cause::<std::io::Error>().is_some());
     assert_eq!(calls.all(), [(0, 1), (1, 1), (1, 2), (1, 3)]);
     assert_eq!(committed(&group), [1]);
 }

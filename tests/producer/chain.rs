@@ -279,3 +279,29 @@ fn serializers_write_the_bytes_that_java_does() {
         expected
     );
 }
+
+#[test]
+fn an_error_names_its_cause_once_and_still_gives_it() {
+    use std::error::Error;
+
+    #[derive(Debug, thiserror::Error)]
+    #[error("no schema")]
+    struct NoSchema(#[source] std::io::Error);
+
+    let rig = Rig::new(1, 1);
+    let broken = |_: &str, _: &u8, _: &mut Vec<u8>| -> Result<(), BoxError> {
+        Err(NoSchema(std::io::Error::other("the disk is full")).into())
+    };
+    let group = [Record::to(TOPIC).value_with(&broken, &0)];
+    let error = rig.producer().try_send_all(group).unwrap_err();
+    let chain = std::iter::successors(Some(&error as &dyn Error), |&error| error.source());
+    assert_eq!(
+        chain.map(ToString::to_string).collect::<Vec<_>>(),
+        [
+            "1 of 1 records failed: record 0 of the group: the serializer failed: no schema",
+            "the disk is full"
+        ]
+    );
+    assert!(error.error().find_cause::<NoSchema>().is_some());
+    assert!(error.error().find_cause::<std::fmt::Error>().is_none());
+}

@@ -8,6 +8,7 @@ use bytes::Bytes;
 use kafka_protocol::messages::ApiVersionsRequest;
 
 use super::{Producer, ProducerConfig};
+use crate::net::ConnectError;
 use crate::net::links::{Command, Event, LinkId};
 use crate::producer::sender::Sender;
 use crate::producer::shared::Shared;
@@ -16,7 +17,7 @@ use crate::protocol::versions::Versions;
 use crate::testing::brokers::{Answer, Brokers};
 use crate::testing::message::Request;
 use crate::testing::{ErrorCode, Release, TopicConfig};
-use crate::{ConfigError, ConnectCause, ConnectError};
+use crate::{ConfigError, ConnectCause};
 
 const BROKERS: u16 = 3;
 /// A Sender that asks for this many steps in a row without an event or a wait is spinning.
