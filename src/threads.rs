@@ -1,8 +1,15 @@
 //! A client's own threads.
 
 use std::cell::Cell;
+use std::future::poll_fn;
+use std::pin::pin;
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
 
+use crossbeam::utils::CachePadded;
+use tokio::runtime::Builder;
 use tracing::subscriber::NoSubscriber;
 
 thread_local! {
@@ -56,10 +63,26 @@ pub(crate) fn spawn<C: Send + Sync + 'static>(
 
 /// Runs `work` in a tokio runtime of this thread's own, or drops it if none can be had.
 pub(crate) fn run_async(work: impl Future<Output = ()>) {
-    match tokio::runtime::Builder::new_current_thread()
-        .enable_all()
-        .build()
-    {
+    run_in(&mut Builder::new_current_thread(), work);
+}
+
+/// As [`run_async`]. `pulse` stops if anything blocks the thread, in `work` or in a task beside it.
+pub(crate) fn run_watched(pulse: Arc<Pulse>, work: impl Future<Output = ()>) {
+    let (parking, waking) = (pulse.clone(), pulse.clone());
+    let mut runtime = Builder::new_current_thread();
+    runtime.on_thread_park(move || parking.rest());
+    runtime.on_thread_unpark(move || waking.beat());
+    let mut work = pin!(work);
+    // A busy runtime never parks.
+    let beating = poll_fn(|cx| {
+        pulse.beat();
+        work.as_mut().poll(cx)
+    });
+    run_in(&mut runtime, beating);
+}
+
+fn run_in(runtime: &mut Builder, work: impl Future<Output = ()>) {
+    match runtime.enable_all().build() {
         Ok(runtime) => {
             DOES_IO.set(true);
             runtime.block_on(work);
@@ -67,5 +90,38 @@ pub(crate) fn run_async(work: impl Future<Output = ()>) {
             runtime.shutdown_background();
         }
         Err(error) => tracing::error!(%error, "the client can't start its runtime"),
+    }
+}
+
+/// Shows other threads whether one is getting on, with no timer. It guards no data, so Relaxed will do.
+pub(crate) struct Pulse {
+    start: Instant,
+    /// Milliseconds from `start`, or `u64::MAX` while the thread waits for work.
+    last_beat: CachePadded<AtomicU64>,
+}
+
+impl Pulse {
+    pub(crate) fn new() -> Self {
+        Self {
+            start: Instant::now(),
+            last_beat: AtomicU64::new(u64::MAX).into(),
+        }
+    }
+
+    /// For how long the thread has neither got on nor waited for work.
+    pub(crate) fn silence(&self) -> Duration {
+        Duration::from_millis(self.now().saturating_sub(self.last_beat.load(Relaxed)))
+    }
+
+    fn beat(&self) {
+        self.last_beat.store(self.now(), Relaxed);
+    }
+
+    fn rest(&self) {
+        self.last_beat.store(u64::MAX, Relaxed);
+    }
+
+    fn now(&self) -> u64 {
+        self.start.elapsed().as_millis() as u64
     }
 }

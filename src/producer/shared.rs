@@ -19,6 +19,7 @@ use crate::answer::{Answer, Awaited};
 use crate::config::ProducerSettings;
 use crate::error::{Error, ErrorKind};
 use crate::stats::{ClusterTally, ProducerTally, Tally};
+use crate::threads::Pulse;
 
 pub(crate) struct Shared {
     pub accumulator: Accumulator,
@@ -26,6 +27,7 @@ pub(crate) struct Shared {
     pub ledger: Arc<Ledger>,
     pub tally: Box<Tally<ProducerTally>>,
     pub cluster_tally: Arc<Tally<ClusterTally>>,
+    pub pulse: Arc<Pulse>,
     pub settings: ProducerSettings,
     /// Made once, because `try_send` may be refused millions of times a second.
     pub full: Error,
@@ -51,6 +53,7 @@ impl Shared {
             ledger: Arc::default(),
             tally: Box::default(),
             cluster_tally: Arc::default(),
+            pulse: Arc::new(Pulse::new()),
             full: Error::new(ErrorKind::Full, full),
             committing: AtomicU64::new(0),
             last_commit: OnceLock::new(),

@@ -1,10 +1,13 @@
 //! The producer's statistics and health.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use super::Producer;
-use crate::error::Error;
+use crate::error::{Error, ErrorKind};
 use crate::stats::ProducerStats;
+
+/// A busy machine can keep a thread waiting for longer than a short `request.timeout.ms`.
+const LEAST_STALL: Duration = Duration::from_secs(1);
 
 impl Producer {
     /// What the producer holds, and has done. It waits neither for the Sender nor for a broker,
@@ -39,12 +42,20 @@ impl Producer {
     /// goes by what the connections have shown. [`partitions`](Self::partitions) asks a broker.
     ///
     /// # Errors
-    /// With the cause, if the producer is closed or has stopped, or no broker can be reached.
-    /// Also until the first broker has answered.
+    /// With the cause, if the producer is closed or has stopped, its thread has been blocked for
+    /// `request.timeout.ms`, or no broker can be reached. Also until the first broker has answered.
     pub fn health(&self) -> Result<(), Error> {
-        match self.shared.accumulator.topics.closed() {
+        let shared = &self.shared;
+        let blocked = shared.pulse.silence();
+        match shared.accumulator.topics.closed() {
             Some(closed) => Err(closed),
-            None => self.shared.cluster_tally.health(),
+            None if blocked >= shared.settings.client.request_timeout.max(LEAST_STALL) => {
+                let message = format_args!(
+                    "the producer's thread has been blocked for {blocked:.1?}, as by a dialer or a partitioner"
+                );
+                Err(Error::new(ErrorKind::Stalled, message))
+            }
+            None => shared.cluster_tally.health(),
         }
     }
 }

@@ -1,6 +1,6 @@
 //! Snapshots and health.
 
-use std::sync::{Mutex, mpsc};
+use std::sync::{Arc, Mutex, mpsc};
 use std::time::Duration;
 
 use kafjet::consumer::OffsetReset;
@@ -154,15 +154,14 @@ fn topics_past_the_limit_and_unknown_ones_count_together() {
 fn statistics_are_read_while_the_sender_is_stuck() {
     let rig = Rig::new(1, 1);
     let (is_stuck, stuck) = mpsc::channel();
-    let (release, released) = mpsc::channel::<()>();
-    let released = Mutex::new(released);
+    let (release, block) = barrier();
     // The Sender places the records that came before their topic's metadata.
     let config = rig
         .config()
         .unbatched()
         .partitioner(move |_: &kafjet::Placement<'_>| {
             let _ = is_stuck.send(());
-            let _ = released.lock().unwrap().recv();
+            block();
             Ok(Some(0))
         });
     let producer = informed(config);
@@ -177,6 +176,54 @@ fn statistics_are_read_while_the_sender_is_stuck() {
     producer.flush_blocking().unwrap();
     let stats = producer.stats();
     assert_eq!((stats.queued_records, stats.written_records), (0, 51));
+}
+
+/// Closed at first. The function blocks until the sender is dropped.
+fn barrier() -> (mpsc::Sender<()>, impl Fn() + Clone) {
+    let (release, released) = mpsc::channel();
+    let released = Arc::new(Mutex::new(released));
+    (release, move || _ = released.lock().unwrap().recv())
+}
+
+#[test]
+fn a_producer_is_unhealthy_while_its_thread_is_blocked_and_not_while_it_is_idle() {
+    let rig = Rig::new(1, 1);
+    let (release, block) = barrier();
+    let config = || rig.config().with("request.timeout.ms", 1000);
+    let idle = informed(config());
+    let dialer = |in_task: bool| {
+        let block = block.clone();
+        config().dialer(move |host, port| {
+            let block = block.clone();
+            match in_task {
+                true => drop(tokio::spawn(async move { block() })),
+                false => block(),
+            }
+            tokio::net::TcpStream::connect((host, port))
+        })
+    };
+    let (dialling, tunnelling) = (start(dialer(false)), start(dialer(true)));
+    let placing = start(config().partitioner(move |_: &kafjet::Placement<'_>| {
+        block();
+        Ok(None)
+    }));
+    let metadata = rig.always(Api::Metadata, Fault::HoldReply);
+    placing.send_blocking(record("parked")).unwrap();
+    metadata.release();
+
+    let blocked = [dialling, tunnelling, placing];
+    for producer in &blocked {
+        until(|| {
+            producer
+                .health()
+                .is_err_and(|error| error.kind() == ErrorKind::Stalled)
+        });
+        assert!(!producer.stats().healthy);
+    }
+    let idle = idle.health().map_err(|error| error.kind());
+    assert_ne!(idle, Err(ErrorKind::Stalled));
+    drop(release);
+    until(|| blocked.iter().all(|producer| producer.health().is_ok()));
 }
 
 #[test]

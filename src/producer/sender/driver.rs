@@ -17,7 +17,8 @@ pub(crate) fn spawn(shared: Arc<Shared>, inbox: Inbox, connector: Connector) {
     let work = move |shared: &Arc<Shared>| {
         // Made first, so that if anything below fails, dropping it tells every caller.
         let sender = Sender::new(shared.clone(), inbox, fastrand::Rng::new(), Instant::now());
-        threads::run_async(driver::run(sender, Links::new(connector)));
+        let work = driver::run(sender, Links::new(connector));
+        threads::run_watched(shared.pulse.clone(), work);
     };
     threads::spawn("kafjet-sender", shared, work).expect("the system can start a thread");
 }
