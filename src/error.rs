@@ -53,6 +53,9 @@ macro_rules! error_kinds {
         }
 
         impl ErrorKind {
+            /// Each at the place of its discriminant.
+            pub(crate) const ALL: &[Self] = &[$(Self::$kind),*];
+
             /// A short name that never changes, for a metric label.
             pub fn name(self) -> &'static str {
                 match self {

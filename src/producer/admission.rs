@@ -10,7 +10,7 @@ use super::delivery::result_of;
 use super::local::Local;
 use super::sender::is_producer_thread;
 use super::shared::Shared;
-use super::{Action, Record};
+use super::{Action, Record, SendError};
 use crate::error::{Error, ErrorKind};
 
 /// A record that is measured and has a lane.
@@ -190,6 +190,13 @@ impl Shared {
             self.accumulator.doorbell.ring(Urgency::Now);
         }
         poll_fn(|cx| waiting.poll(cx, &mut attempt)).await
+    }
+
+    /// Hands `record` back to the application, and counts that.
+    #[cold]
+    pub(super) fn refuse(&self, error: Error, record: Record<'_>) -> SendError {
+        self.refusals.count(error.kind());
+        SendError::refused(error, record)
     }
 
     pub(super) fn error_for(&self, refusal: Refusal) -> Error {

@@ -116,11 +116,11 @@ impl<'a> Group<'a> {
         })
     }
 
-    pub(super) fn refuse(self, cause: Error) -> GroupError {
+    pub(super) fn refuse(self, shared: &Shared, cause: Error) -> GroupError {
         let results = self
             .records
             .into_iter()
-            .map(|record| Err(SendError::refused(cause.clone(), record)))
+            .map(|record| Err(shared.refuse(cause.clone(), record)))
             .collect();
         GroupError { cause, results }
     }

@@ -15,7 +15,7 @@ use super::shutdown::LastHandle;
 use super::{Delivery, GroupDelivery, GroupError, ProducerConfig, Record, SendError};
 use crate::error::{Error, ErrorKind};
 use crate::net::Connector;
-use crate::threads::block_on;
+use crate::threads::{block_on, wait};
 use crate::{ConfigError, PartitionInfo};
 
 /// Sends records to a Kafka cluster. Clones share one buffer and one set of connections.
@@ -98,9 +98,7 @@ impl Producer {
     /// As [`send`](Self::send), with [`ErrorKind::Full`] at once if there is no memory.
     #[inline(always)]
     pub fn try_send(&self, record: Record<'_>) -> Result<Delivery, SendError> {
-        self.send_now(record, |record, _| {
-            Err(SendError::refused(self.shared.full.clone(), record))
-        })
+        self.send_now(record, |record, refusal| Err(self.refuse(refusal, record)))
     }
 
     /// [`send`](Self::send) for plain threads: it blocks while there is no memory.
@@ -109,8 +107,9 @@ impl Producer {
     /// As [`send`](Self::send).
     #[inline(always)]
     pub fn send_blocking(&self, record: Record<'_>) -> Result<Delivery, SendError> {
-        self.send_now(record, |record, need| {
-            pollster::block_on(self.send_later(record, need))
+        self.send_now(record, |record, refusal| match refusal {
+            Refusal::Full(need) => wait(self.send_later(record, need)),
+            refusal => Err(self.refuse(refusal, record)),
         })
     }
 
@@ -139,7 +138,7 @@ impl Producer {
             }
             result => result.map_err(|refusal| self.shared.error_for(refusal)),
         };
-        admitted.map_err(|error| group.refuse(error))
+        admitted.map_err(|error| group.refuse(&self.shared, error))
     }
 
     /// [`send_all`](Self::send_all) without waiting.
@@ -154,7 +153,7 @@ impl Producer {
         let admitted = self
             .check_may_send()
             .and_then(|()| group.offer(&self.shared));
-        admitted.map_err(|refusal| group.refuse(self.shared.error_for(refusal)))
+        admitted.map_err(|refusal| group.refuse(&self.shared, self.shared.error_for(refusal)))
     }
 
     /// Sends what is queued without lingering, and waits until every record queued before this
@@ -260,12 +259,12 @@ impl Producer {
         self.shared.append_quickly(record).map(Delivery::new)
     }
 
-    /// `when_full` decides on a record for which there is no memory.
+    /// `otherwise` decides on a record that can't be queued at once.
     #[inline(always)]
-    fn send_now<'a>(
+    pub(super) fn send_now<'a>(
         &self,
         mut record: Record<'a>,
-        when_full: impl FnOnce(Record<'a>, Need) -> Result<Delivery, SendError>,
+        otherwise: impl FnOnce(Record<'a>, Refusal) -> Result<Delivery, SendError>,
     ) -> Result<Delivery, SendError> {
         if let Some(delivery) = self.send_quickly(&record) {
             if record.only_borrows() {
@@ -275,8 +274,7 @@ impl Producer {
         }
         match self.offer(&mut record) {
             Ok(ticket) => Ok(Delivery::new(ticket)),
-            Err(Refusal::Full(need)) => when_full(record, need),
-            Err(refusal) => Err(self.refuse(refusal, record)),
+            Err(refusal) => otherwise(record, refusal),
         }
     }
 
@@ -288,7 +286,7 @@ impl Producer {
 
     #[cold]
     pub(super) fn refuse(&self, refusal: Refusal, record: Record<'_>) -> SendError {
-        SendError::refused(self.shared.error_for(refusal), record)
+        self.shared.refuse(self.shared.error_for(refusal), record)
     }
 
     #[inline(always)]
@@ -311,7 +309,7 @@ impl Producer {
             .await
         {
             Ok(ticket) => Ok(Delivery::new(ticket)),
-            Err(error) => Err(SendError::refused(error, record)),
+            Err(error) => Err(self.shared.refuse(error, record)),
         }
     }
 

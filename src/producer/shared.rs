@@ -18,7 +18,7 @@ use super::sender::{Inbox, Order};
 use crate::answer::{Answer, Awaited};
 use crate::config::ProducerSettings;
 use crate::error::{Error, ErrorKind};
-use crate::stats::{ClusterTally, ProducerTally, Tally};
+use crate::stats::{ClusterTally, ProducerTally, Refusals, Tally};
 use crate::threads::Pulse;
 
 pub(crate) struct Shared {
@@ -27,6 +27,7 @@ pub(crate) struct Shared {
     pub ledger: Arc<Ledger>,
     pub tally: Box<Tally<ProducerTally>>,
     pub cluster_tally: Arc<Tally<ClusterTally>>,
+    pub refusals: Refusals,
     pub pulse: Arc<Pulse>,
     pub settings: ProducerSettings,
     /// Made once, because `try_send` may be refused millions of times a second.
@@ -53,6 +54,7 @@ impl Shared {
             ledger: Arc::default(),
             tally: Box::default(),
             cluster_tally: Arc::default(),
+            refusals: Refusals::new(),
             pulse: Arc::new(Pulse::new()),
             full: Error::new(ErrorKind::Full, full),
             committing: AtomicU64::new(0),

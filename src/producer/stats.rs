@@ -28,8 +28,11 @@ impl Producer {
         let taken = shared.tally.snapshot(now);
         let topics = shared.accumulator.topics.all();
         let lanes = topics.iter().flat_map(|topic| topic.all_lanes());
+        let refusals = shared.refusals.snapshot();
         ProducerStats {
             healthy: self.health().is_ok(),
+            refused_records: refusals.values().sum(),
+            refusals,
             queued_records: taken.queued_records + lanes.map(|lane| lane.records()).sum::<u64>(),
             queued_bytes: self.buffered_bytes() as u64,
             buffer_memory: shared.settings.buffer_memory as u64,

@@ -64,8 +64,11 @@ impl Metrics {
         all.gauge("buffer_memory_bytes", stats.buffer_memory);
         all.counter("written_records", stats.written_records);
         all.counter("failed_records", stats.failed_records);
-        for (kind, records) in &stats.failures {
-            (self.series("producer", [Label::new("kind", *kind)])).counter("failures", *records);
+        all.counter("refused_records", stats.refused_records);
+        for (name, kinds) in [("failures", &stats.failures), ("refusals", &stats.refusals)] {
+            for (kind, records) in kinds {
+                (self.series("producer", [Label::new("kind", *kind)])).counter(name, *records);
+            }
         }
         for (name, topic) in &stats.topics {
             let labels = [Label::new("topic", name.clone())];

@@ -1,7 +1,7 @@
 //! Snapshots of what a client is doing: [`Producer::stats`](crate::Producer::stats) and
 //! [`Consumer::stats`](crate::Consumer::stats).
 //!
-//! Counting is always on, and is done for each batch or request, never for a record. A snapshot
+//! Counting is always on, and is done for each batch, request or refused send. A snapshot
 //! changes nothing, so any number of readers can take them. Counters run from the client's start.
 //! With the feature `serde`, snapshots are `Serialize`.
 
@@ -21,8 +21,8 @@ pub use self::distribution::Distribution;
 pub(crate) use self::distribution::Sampler;
 #[cfg(feature = "metrics")]
 pub use self::metrics::Metrics;
-pub(crate) use self::producer::ProducerTally;
 pub use self::producer::{ProducerStats, TopicStats};
+pub(crate) use self::producer::{ProducerTally, Refusals};
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 

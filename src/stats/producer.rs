@@ -2,6 +2,8 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
 
 use foldhash::HashMap;
@@ -11,7 +13,7 @@ use crate::ErrorKind;
 
 /// What a producer holds now, and has done since it started.
 ///
-/// Records that a send refuses, or an interceptor filters, are in none of these counts.
+/// Records that an interceptor filters are in none of these counts.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 #[cfg_attr(feature = "serde", derive(serde::Serialize))]
 #[non_exhaustive]
@@ -30,6 +32,11 @@ pub struct ProducerStats {
     pub failed_records: u64,
     /// The same, by [`ErrorKind::name`].
     pub failures: BTreeMap<&'static str, u64>,
+    /// Records that a send handed back, such as for want of memory. One that is offered again
+    /// counts each time. A wait for memory that ends well is no refusal.
+    pub refused_records: u64,
+    /// The same, by [`ErrorKind::name`].
+    pub refusals: BTreeMap<&'static str, u64>,
     /// The first 256 topics to which a batch was sent. All others count as [`OTHER`], so names
     /// that don't exist take no place.
     pub topics: BTreeMap<String, TopicStats>,
@@ -71,6 +78,26 @@ struct TopicTally {
     uncompressed: u64,
     records: Sampler,
     bytes: Sampler,
+}
+
+/// Refused records by kind. It has no lock, since a flood of them must not hold up the Sender.
+pub(crate) struct Refusals(Box<[AtomicU64]>);
+
+impl Refusals {
+    pub(crate) fn new() -> Self {
+        Self(ErrorKind::ALL.iter().map(|_| AtomicU64::new(0)).collect())
+    }
+
+    pub(crate) fn count(&self, kind: ErrorKind) {
+        self.0[kind as usize].fetch_add(1, Relaxed);
+    }
+
+    pub(crate) fn snapshot(&self) -> BTreeMap<&'static str, u64> {
+        (ErrorKind::ALL.iter().zip(&self.0))
+            .map(|(kind, count)| (kind.name(), count.load(Relaxed)))
+            .filter(|(_, count)| *count > 0)
+            .collect()
+    }
 }
 
 impl ProducerTally {

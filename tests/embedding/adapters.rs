@@ -51,6 +51,7 @@ fn a_full_sink_wakes_when_memory_frees_and_keeps_the_order() {
     wait(async { tokio::join!(biased; rest.forward(sink), async { held.release() }).0 }).unwrap();
     assert_eq!(rig.log(0), values);
     producer.health().unwrap();
+    assert_eq!(producer.stats().refused_records, 0);
 }
 
 #[test]
@@ -104,6 +105,7 @@ fn a_sink_gives_up_on_memory_after_max_block() {
     let records = stream::iter(&values).map(|value| Ok(record(value)));
     let error = wait(records.forward(producer.sink())).unwrap_err();
     check(error, ErrorKind::Full, Outcome::NotWritten, "max.block.ms");
+    assert_eq!(producer.stats().refusals, [("full", 1)].into());
 }
 
 #[test]
@@ -126,6 +128,8 @@ fn what_a_dropped_adapter_has_not_reported_fails_the_next_flush() {
     );
     wait(producer.sink().feed(record("b"))).unwrap();
     assert_flush_fails(&producer, "TopicAuthorizationFailed");
+    let refusals = [("full", 1), ("invalid_record", 1)];
+    assert_eq!(producer.stats().refusals, refusals.into());
 }
 
 #[test]

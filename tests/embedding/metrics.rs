@@ -30,12 +30,15 @@ fn a_producers_counters_are_right_however_often_they_are_recorded() {
     rig.cluster
         .fail_next(Api::Produce, [ErrorCode::TOPIC_AUTHORIZATION_FAILED]);
     failure(&producer, record("b"));
+    producer.try_send(record("c").timestamp(-1)).unwrap_err();
     let text = rendered(|metrics| (0..2).for_each(|_| metrics.record_producer(&producer.stats())));
     let broker = format!(r#"{{client="c",broker="{}"}}"#, rig.cluster.address(1));
     let lines = [
         r#"kafjet_client_healthy{client="c"} 1"#,
         r#"kafjet_producer_written_records_total{client="c"} 1"#,
         r#"kafjet_producer_failures_total{client="c",kind="unauthorized"} 1"#,
+        r#"kafjet_producer_refused_records_total{client="c"} 1"#,
+        r#"kafjet_producer_refusals_total{client="c",kind="invalid_record"} 1"#,
         r#"kafjet_topic_batch_records{client="c",topic="t",quantile="0.99"} 1"#,
         &format!("kafjet_broker_up{broker} 1"),
         &format!("kafjet_broker_errors_total{broker} 1"),

@@ -7,7 +7,7 @@ use kafjet::consumer::OffsetReset;
 use kafjet::stats::{BrokerState, BrokerStats, OTHER};
 use kafjet::testing::{Api, ErrorCode, Fault};
 use kafjet::{
-    Compression, ConnectCause, Consumer, ConsumerConfig, ErrorKind, Producer, Record,
+    BoxError, Compression, ConnectCause, Consumer, ConsumerConfig, ErrorKind, Producer, Record,
     TopicPartition,
 };
 
@@ -60,6 +60,36 @@ fn records_count_as_queued_from_their_send_to_their_outcome() {
     assert!(answered.round_trip_micros.max >= 20_000, "{answered:?}");
     assert_eq!(answered.queue_time_micros.count, 1);
     assert!(answered.sent_bytes > topic.batch_bytes.sum && answered.received_bytes > 0);
+}
+
+#[test]
+fn every_way_to_send_counts_the_records_that_it_refuses() {
+    let rig = Rig::new(1, 1);
+    let config = rig.config().buffer_memory(64 << 10);
+    let producer = informed(config.with("max.block.ms", 1));
+    let (huge, large) = ("x".repeat(128 << 10), "x".repeat(32 << 10));
+    let broken = |_: &str, _: &u8, _: &mut Vec<u8>| Err::<(), BoxError>("no".into());
+    producer.try_send(record(&huge)).unwrap_err();
+    producer.send_blocking(record(&huge)).unwrap_err();
+    wait(producer.send(record("").key_with(&broken, &0))).unwrap_err();
+    let group = [record("fit"), Record::to("no spaces")];
+    producer.try_send_all(group).unwrap_err();
+
+    rig.once(Api::Produce, Fault::HoldReply);
+    let accepted = fill(&producer, TOPIC, 0).len() as u64;
+    producer.send_blocking(record(&large)).unwrap_err();
+    wait(producer.send_all([record(&large), record("")])).unwrap_err();
+
+    let stats = producer.stats();
+    let refusals = [
+        ("full", 4),
+        ("invalid_topic", 2),
+        ("serializer", 1),
+        ("too_large", 2),
+    ];
+    assert_eq!(stats.refusals, refusals.into());
+    assert_eq!((stats.refused_records, stats.failed_records), (9, 0));
+    until(|| producer.stats().queued_records == accepted);
 }
 
 #[test]

@@ -18,7 +18,7 @@ pub use self::sink::ProducerSink;
 
 use futures_util::future::BoxFuture;
 
-use super::{Delivery, Producer, SendError};
+use super::{Delivery, Producer, Record, SendError};
 use crate::error::{Error, ErrorKind};
 use crate::logging::rate_limited;
 
@@ -30,24 +30,39 @@ struct Debt {
     producer: Producer,
     /// What the record would be lost with. `None` once it is paid.
     loss: Option<Error>,
+    /// It waits for memory, so the statistics don't have it as refused.
+    is_waiting: bool,
 }
 
 /// A refusal that has yet to reach the application.
 struct Refused(SendError, Debt);
 
-/// Goes on with a record that `try_send` refused: waits for memory if that is all it lacks.
+/// [`Producer::try_send`], but `Full` does not count as a refusal, since the record is to wait.
+#[inline(always)]
+fn admit_now(producer: &Producer, record: Record<'_>) -> Result<Delivery, SendError> {
+    producer.send_now(record, |record, refusal| {
+        Err(match producer.shared.error_for(refusal) {
+            error if error.kind() == ErrorKind::Full => SendError::refused(error, record),
+            error => producer.shared.refuse(error, record),
+        })
+    })
+}
+
+/// Goes on with a record that [`admit_now`] refused: waits for memory if that is all it lacks.
 #[cold]
 fn admit_later(producer: &Producer, error: SendError) -> Admission {
     let mut debt = Debt {
         producer: producer.clone(),
         loss: Some(error.error().clone()),
+        is_waiting: error.kind() == ErrorKind::Full,
     };
     Box::pin(async move {
-        if error.kind() != ErrorKind::Full {
+        if !debt.is_waiting {
             return Err(Refused(error, debt));
         }
         let record = error.into_record().expect("a refused record comes back");
         let sent = debt.producer.send(record).await;
+        debt.is_waiting = false;
         debt.loss = sent.as_ref().err().map(|error| error.error().clone());
         sent.map_err(|error| Refused(error, debt))
     })
@@ -62,6 +77,9 @@ impl Refused {
 
 impl Drop for Debt {
     fn drop(&mut self) {
+        if self.is_waiting {
+            self.producer.shared.refusals.count(ErrorKind::Full);
+        }
         if let Some(cause) = self.loss.take() {
             let error = cause.causing(
                 cause.kind(),

@@ -10,7 +10,7 @@ use tokio::sync::oneshot;
 use tower_service::Service;
 
 use super::room::Room;
-use super::{Refused, admit_later};
+use super::{Refused, admit_later, admit_now};
 use crate::error::{Error, ErrorKind};
 use crate::producer::{Delivery, Producer, Record, SendError, Written};
 
@@ -95,10 +95,10 @@ impl Service<Record<'_>> for ProducerService {
     fn call(&mut self, record: Record<'_>) -> ResponseFuture {
         self.waiting.take_if(|waiting| waiting.peek().is_some());
         let sent = if self.waiting.is_none() {
-            self.producer.try_send(record)
+            admit_now(&self.producer, record)
         } else {
             let error = Error::new(ErrorKind::Misuse, "call came before poll_ready was ready");
-            Err(SendError::refused(error, record))
+            Err(self.producer.shared.refuse(error, record))
         };
         ResponseFuture(sent.map_or_else(|error| self.call_later(error), State::Queued))
     }

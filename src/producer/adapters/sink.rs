@@ -7,7 +7,7 @@ use std::task::{Context, Poll, ready};
 
 use futures_util::{FutureExt, Sink};
 
-use super::{Admission, Refused, admit_later};
+use super::{Admission, Refused, admit_later, admit_now};
 use crate::error::{Error, ErrorKind};
 use crate::producer::{Delivery, Producer, Record, SendError};
 
@@ -121,10 +121,10 @@ impl Sink<Record<'_>> for ProducerSink {
                 ErrorKind::Misuse,
                 "start_send came before poll_ready was ready",
             );
-            return Err(SendError::refused(error, record));
+            return Err(self.producer.shared.refuse(error, record));
         }
         self.is_hurried = false;
-        match self.producer.try_send(record) {
+        match admit_now(&self.producer, record) {
             Ok(delivery) => self.deliveries.push_back(delivery),
             Err(error) if error.kind() == ErrorKind::Full => {
                 self.waiting = Some(admit_later(&self.producer, error));
