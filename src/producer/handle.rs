@@ -156,6 +156,17 @@ impl Producer {
         admitted.map_err(|refusal| group.refuse(&self.shared, self.shared.error_for(refusal)))
     }
 
+    /// [`send_all`](Self::send_all) for plain threads: it blocks while there is no memory.
+    ///
+    /// # Errors
+    /// As [`send_all`](Self::send_all).
+    pub fn send_all_blocking<'a>(
+        &self,
+        records: impl IntoIterator<Item = Record<'a>>,
+    ) -> Result<GroupDelivery, GroupError> {
+        wait(self.send_all(records))
+    }
+
     /// Sends what is queued without lingering, and waits until every record queued before this
     /// call has its outcome, and its callbacks have run.
     ///

@@ -8,6 +8,7 @@ use super::Producer;
 use super::sender::{Order, TransactionOrder};
 use crate::answer::Answer;
 use crate::error::{Error, ErrorKind};
+use crate::threads::block_on;
 use crate::{GroupMetadata, PartitionOffset};
 
 /// An open transaction. It has all of [`Producer`]'s ways to send, and readers with
@@ -68,6 +69,14 @@ impl Producer {
         Ok(transaction)
     }
 
+    /// [`begin_transaction`](Self::begin_transaction) for plain threads.
+    ///
+    /// # Errors
+    /// As [`begin_transaction`](Self::begin_transaction).
+    pub fn begin_transaction_blocking(&self) -> Result<Transaction, Error> {
+        block_on(self.begin_transaction())
+    }
+
     /// The result of the last [`commit`](Transaction::commit), again. If that is still going on,
     /// this waits for it as `commit` does. It is the way on from [`ErrorKind::CommitUnknown`], and
     /// from a commit whose future was dropped.
@@ -83,6 +92,14 @@ impl Producer {
             Some((ended, result)) if *ended == id => result.clone(),
             _ => asked,
         }
+    }
+
+    /// [`last_commit`](Self::last_commit) for plain threads.
+    ///
+    /// # Errors
+    /// As [`last_commit`](Self::last_commit).
+    pub fn last_commit_blocking(&self) -> Result<(), Error> {
+        block_on(self.last_commit())
     }
 
     fn order<F: FnOnce(Answer<()>) -> TransactionOrder>(
@@ -119,6 +136,18 @@ impl Transaction {
             .await
     }
 
+    /// [`send_offsets`](Self::send_offsets) for plain threads.
+    ///
+    /// # Errors
+    /// As [`send_offsets`](Self::send_offsets).
+    pub fn send_offsets_blocking(
+        &self,
+        offsets: impl IntoIterator<Item = PartitionOffset>,
+        group: &GroupMetadata,
+    ) -> Result<(), Error> {
+        block_on(self.send_offsets(offsets, group))
+    }
+
     /// Flushes and commits. The commit starts with this call, and runs to its end even if the
     /// future is dropped; [`Producer::last_commit`] gives its result again.
     ///
@@ -133,6 +162,15 @@ impl Transaction {
         self.end(true)
     }
 
+    /// [`commit`](Self::commit) for plain threads.
+    ///
+    /// # Errors
+    /// As [`commit`](Self::commit).
+    pub fn commit_blocking(self) -> Result<(), Error> {
+        // Not before `block_on` has refused a thread that can't wait for the result.
+        block_on(async { self.commit().await })
+    }
+
     /// Fails the records that have not been sent, and aborts. It starts with this call, and runs
     /// to its end even if the future is dropped.
     ///
@@ -141,6 +179,14 @@ impl Transaction {
     /// nothing is committed.
     pub fn abort(self) -> impl Future<Output = Result<(), Error>> + Send + 'static {
         self.end(false)
+    }
+
+    /// [`abort`](Self::abort) for plain threads.
+    ///
+    /// # Errors
+    /// As [`abort`](Self::abort).
+    pub fn abort_blocking(self) -> Result<(), Error> {
+        block_on(self.abort())
     }
 
     fn end(mut self, commit: bool) -> impl Future<Output = Result<(), Error>> + Send + 'static {

@@ -76,6 +76,30 @@ fn records_and_offsets_are_committed_or_aborted_together() {
 }
 
 #[test]
+fn a_plain_thread_runs_transactions_and_waits_for_its_groups_memory() {
+    let rig = Rig::new(1, 1);
+    let producer = start(rig.config().transactional_id("id").buffer_memory(64 << 10));
+    let values = numbered(200, 1000);
+    for (offset, commit) in [(1, true), (2, false)] {
+        let transaction = producer.begin_transaction_blocking().unwrap();
+        for group in values.chunks(20) {
+            let records = group.iter().map(|value| record(value));
+            transaction.send_all_blocking(records).unwrap();
+        }
+        let offsets = [PartitionOffset::new(TOPIC, 0, offset)];
+        let group = GroupMetadata::new("group");
+        transaction.send_offsets_blocking(offsets, &group).unwrap();
+        match commit {
+            true => transaction.commit_blocking().unwrap(),
+            false => transaction.abort_blocking().unwrap(),
+        }
+    }
+    producer.last_commit_blocking().unwrap();
+    assert_eq!(rig.committed(0), values);
+    assert_eq!(rig.cluster.committed_offset("group", TOPIC, 0), Some(1));
+}
+
+#[test]
 fn the_protocol_goes_by_the_finalized_feature_and_not_by_the_versions_offered() {
     both(|rig, config, version| {
         let producer = start(config);
