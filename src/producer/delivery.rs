@@ -7,6 +7,7 @@ use std::task::{Context, Poll, ready};
 use super::SendError;
 use super::accumulator::{Counted, Receipt, Seat, Ticket, Verdict};
 use super::chain::survive;
+use super::failure::mark_seen;
 use crate::threads::block_on;
 
 /// The outcome of one accepted record, which comes within `delivery.timeout.ms`.
@@ -67,8 +68,8 @@ impl Delivery {
                 callback(result_of(ticket));
                 Ok(())
             });
-            if has_returned && let Some(Verdict::Failed(failure)) = receipt.verdict() {
-                failure.entry.iter().for_each(|entry| entry.seen(1));
+            if has_returned {
+                mark_seen(&receipt, 1);
             }
         });
         if let Some((ticket, call)) = self.take().and_then(|ticket| ticket.subscribe(call)) {
@@ -146,8 +147,8 @@ impl Future for Delivery {
 
 /// A settled ticket's result, which the application is about to get.
 fn seen(ticket: Ticket) -> Result<Written, SendError> {
-    if let Some(Verdict::Failed(failure)) = ticket.receipt.verdict() {
-        failure.entry.iter().for_each(|entry| entry.seen(1));
+    if let Some(Verdict::Failed(_)) = ticket.receipt.verdict() {
+        mark_seen(&ticket.receipt, 1);
         return result_of(ticket);
     }
     Ok(Written(ticket))

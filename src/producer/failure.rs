@@ -5,7 +5,7 @@ use std::fmt;
 use std::sync::{Arc, OnceLock};
 
 use super::Record;
-use super::accumulator::{Records, Ticket, Verdict};
+use super::accumulator::{Receipt, Records, Ticket, Verdict};
 use super::chain::Progress;
 use super::ledger::Entry;
 use crate::error::{Error, ErrorKind};
@@ -111,6 +111,13 @@ impl Failure {
             entry: None,
             remains: None,
         }
+    }
+}
+
+/// If the batch of `receipt` failed: the application has been given the error of this many `records`.
+pub(super) fn mark_seen(receipt: &Receipt, records: u32) {
+    if let Some(Verdict::Failed(failure)) = receipt.verdict() {
+        failure.entry.iter().for_each(|entry| entry.seen(records));
     }
 }
 

@@ -9,9 +9,9 @@ use super::accumulator::{
     Account, Counted, Credit, Promise, Receipt, Refusal, Target, Ticket, Turn, Verdict,
 };
 use super::admission::Routed;
-use super::failure::Failure;
+use super::delivery::result_of;
+use super::failure::{Failure, Remains, mark_seen};
 use super::local::Local;
-
 use super::shared::Shared;
 use super::{Action, Delivery, Outcome, Record, SendError, Written};
 use crate::error::{Error, ErrorKind};
@@ -264,16 +264,25 @@ fn append_afresh(
 /// Gives a record of an admitted group the outcome that the producer closed before it got in.
 #[cold]
 fn fail_alone(shared: &Shared, record: &Record<'_>, error: Error) -> Ticket {
+    let mut tally = shared.tally.lock();
+    tally.taken += 1;
+    tally.failed(record.topic(), 1, error.kind());
+    drop(tally);
     let promise = Promise::new(Counted::new(Receipt::new(record.topic().into(), 0)));
     let entry = Some(shared.ledger.enter(error.clone(), 1));
-    let remains = Some(super::failure::Remains::of_one(record.clone().into_owned()));
+    let remains = Some(Remains::of_one(record.clone().into_owned()));
     promise.keep(Verdict::Failed(Box::new(Failure {
         error,
         outcome: Outcome::NotWritten,
         entry,
         remains,
     })));
-    Ticket::new(promise.receipt(), 0, 0)
+    let ticket = Ticket::new(promise.receipt(), 0, 0);
+    let result = result_of(ticket.clone());
+    if shared.chain.acknowledge(record.delivery_token(), result) {
+        mark_seen(&ticket.receipt, 1);
+    }
+    ticket
 }
 
 impl GroupDelivery {

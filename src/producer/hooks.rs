@@ -80,9 +80,10 @@ impl ProducerConfig {
     /// Calls `callback` with the [token](crate::Record::token) and the outcome of every accepted
     /// record. A failure that it has been given does not fail a later flush.
     ///
-    /// Callbacks run on a thread of their own, one at a time; for a filtered record, at once on
-    /// the caller's. A batch's memory is held until its callbacks return, so slow ones slow the
-    /// senders down. A callback may send and flush, but a send from it does not wait for memory.
+    /// Callbacks run on a thread of their own, one at a time. For a filtered record, and for those
+    /// of a group that a close overtakes, they run at once on the caller's. A batch's memory is
+    /// held until its callbacks return, so slow ones slow the senders down. A callback may send
+    /// and flush, but a send from it does not wait for memory.
     #[must_use]
     pub fn on_delivery(
         mut self,

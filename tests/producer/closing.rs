@@ -200,3 +200,28 @@ fn a_drop_reports_an_unseen_loss_to_a_subscriber_that_listens() {
         "{stderr}"
     );
 }
+
+#[test]
+fn a_group_that_a_close_overtakes_reaches_the_callback_and_the_statistics() {
+    let rig = Rig::new(1, 1);
+    let (heard, hear) = Notes::new();
+    let (hand_over, handed) = crossbeam::channel::bounded::<kafjet::Producer>(1);
+    // A group's records are all placed before any is appended.
+    let close = move |_: &kafjet::Placement<'_>| {
+        handed.recv()?.close_blocking(PATIENCE)?;
+        Ok(None)
+    };
+    let config = rig.config().partitioner(close);
+    let producer = informed(config.on_delivery(move |token, result| {
+        hear((token, result.map(drop).map_err(|error| error.kind())));
+    }));
+    hand_over.send(producer.clone()).unwrap();
+    let records = [record("a").partition(0).token(1), record("b").token(2)];
+    drop(producer.try_send_all(records).unwrap());
+
+    let closed = Err(ErrorKind::Closed);
+    assert_eq!(heard.get(), [(Some(1), closed), (Some(2), closed)]);
+    let stats = producer.stats();
+    assert_eq!((stats.failed_records, stats.queued_records), (2, 0));
+    producer.close_blocking(PATIENCE).unwrap();
+}

@@ -16,7 +16,7 @@ use crate::producer::accumulator::{
     Builder, Counted, Finished, Promise, Receipt, Sealed, Stored, Ticket, Verdict,
 };
 use crate::producer::delivery::result_of;
-use crate::producer::failure::{Failure, Remains};
+use crate::producer::failure::{Failure, Remains, mark_seen};
 use crate::producer::shared::Shared;
 
 pub(super) struct Settler {
@@ -155,12 +155,8 @@ impl Settler {
                     let result = result_of(Ticket::new(receipt, index, timestamp));
                     taken += u32::from(shared.chain.acknowledge(records.tag(index).token, result));
                 }
-                if let Some(Verdict::Failed(failure)) = receipt.verdict() {
-                    failure
-                        .entry
-                        .iter()
-                        .filter(|_| taken == records.count)
-                        .for_each(|entry| entry.seen(taken));
+                if taken == records.count {
+                    mark_seen(receipt, taken);
                 }
             }
             callbacks
