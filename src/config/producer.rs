@@ -56,6 +56,10 @@ impl ProducerSettings {
                 .filter(|name| key::PARTITIONERS.parse(name).is_none())
                 .map(|name| (set.name(&key::PARTITIONER), name)),
             named_interceptors: set.given(&key::INTERCEPTORS).unwrap_or_default(),
+            sticky_bytes: match set.given(&key::STICKY_LINGER) {
+                Some(Duration::ZERO) => 0,
+                _ => batch_size.min(max_request_size),
+            },
             adaptive_partitioning: set.get(&key::ADAPTIVE_PARTITIONING),
             metadata_max_idle: set.get(&key::METADATA_MAX_IDLE),
         })

@@ -135,7 +135,7 @@ pub(crate) struct ProducerSettings {
     pub batch_max_records: u32,
     pub linger: Duration,
     pub buffer_memory: usize,
-    /// Copy owned keys and values however large they are.
+    /// Copy owned values however large they are.
     pub always_copy: bool,
     pub max_block: Duration,
     pub close_timeout: Duration,
@@ -147,6 +147,8 @@ pub(crate) struct ProducerSettings {
     /// The registered partitioner that goes before it: the key that names it, and the name.
     pub named_partitioner: Option<(&'static str, String)>,
     pub named_interceptors: Vec<String>,
+    /// Sticky partitioning moves on after this many bytes.
+    pub sticky_bytes: usize,
     /// Sticky partitioning favours partitions with short queues.
     pub adaptive_partitioning: bool,
     /// A topic that nothing was sent to for this long is forgotten.

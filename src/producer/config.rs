@@ -58,7 +58,7 @@ impl ProducerConfig {
         linger(Duration) millis key::LINGER;
         /// `buffer.memory`: the ceiling in bytes on records that have no outcome yet.
         buffer_memory(usize) plain key::BUFFER_MEMORY;
-        /// `buffer.always.copy`: copy large owned keys and values too.
+        /// `buffer.always.copy`: copy large owned values too.
         always_copy(bool) plain key::ALWAYS_COPY;
         /// `max.block.ms`: how long a send waits for memory.
         max_block(Duration) millis key::MAX_BLOCK;

@@ -106,6 +106,14 @@ fn keyless_records_switch_partition_by_bytes() {
 }
 
 #[test]
+fn without_a_sticky_linger_a_few_keyless_records_reach_every_partition() {
+    let rig = Rig::new(1, 4);
+    let producer = informed(rig.config().with("sticky.partitioning.linger.ms", 0));
+    let placed = place(&producer, (0..200).map(|_| record("x")));
+    assert_eq!(placed.into_iter().collect::<BTreeSet<_>>().len(), 4);
+}
+
+#[test]
 fn keyless_records_favour_the_shorter_queue() {
     let rig = Rig::new(2, 2);
     let producer = informed(rig.config().batch_size(1).unbatched());

@@ -30,7 +30,7 @@ const UNUSED: &[&str] = &[
      queue.buffering.backpressure.threshold queue.buffering.max.messages
      receive.message.max.bytes reconnect.backoff.jitter.ms socket.blocking.max.ms
      socket.max.fails socket.nagle.disable statistics.interval.ms
-     sticky.partitioning.linger.ms topic.blacklist topic.metadata.propagation.max.ms
+     topic.blacklist topic.metadata.propagation.max.ms
      topic.metadata.refresh.fast.cnt topic.metadata.refresh.fast.interval.ms
      topic.metadata.refresh.sparse",
     // librdkafka's consumer.

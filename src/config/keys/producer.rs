@@ -62,7 +62,7 @@ keys! {
     LINGER: Millis = "linger.ms", Millis(0), Fixed("5");
     /// The ceiling on records that have no outcome yet. It is not allocated ahead.
     BUFFER_MEMORY: Size = "buffer.memory", Size(1), Fixed("33554432");
-    /// Copy large owned keys and values too, so that a `Bytes` pins no larger buffer. Not in Java.
+    /// Copy large owned values too, so that a `Bytes` pins no larger buffer. Not in Java.
     ALWAYS_COPY: OneOf<bool> = "buffer.always.copy", BOOL, Fixed("false");
     /// How long a send waits for room in `buffer.memory`.
     MAX_BLOCK: Millis = "max.block.ms", Millis(0), Fixed("60000");
@@ -93,6 +93,9 @@ keys! {
     IGNORE_KEYS: OneOf<bool> = "partitioner.ignore.keys", BOOL, Fixed("false");
     /// Keyless records favour partitions with short queues.
     ADAPTIVE_PARTITIONING: OneOf<bool> = "partitioner.adaptive.partitioning.enable", BOOL, Fixed("true");
+    /// With 0, each keyless record draws its partition anew. Otherwise they stick to one for
+    /// `batch.size` bytes, whatever the time. Not in Java.
+    STICKY_LINGER: Millis = "sticky.partitioning.linger.ms", Millis(0), Unset("");
     /// The names of registered interceptors, in the order in which they run.
     INTERCEPTORS: List = "interceptor.classes", List, Unset("");
     /// A topic that nothing was sent to for this long is forgotten.

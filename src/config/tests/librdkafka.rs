@@ -39,6 +39,32 @@ fn keys_keep_their_units_and_special_values() {
 }
 
 #[test]
+fn the_keys_that_services_pass_through_are_taken_with_librdkafkas_defaults() {
+    let pairs = "metadata.broker.list=b request.required.acks=-1 compression.codec=none
+        compression.level=-1 partitioner=consistent_random queue.buffering.max.ms=5
+        queue.buffering.max.kbytes=1048576 queue.buffering.max.messages=100000 batch.size=1000000
+        batch.num.messages=10000 message.max.bytes=1000000 receive.message.max.bytes=100000000
+        message.timeout.ms=300000 message.send.max.retries=2147483647 socket.timeout.ms=60000
+        socket.keepalive.enable=false socket.send.buffer.bytes=0 socket.receive.buffer.bytes=0
+        topic.metadata.refresh.interval.ms=300000 sticky.partitioning.linger.ms=10
+        allow.auto.create.topics=true broker.address.family=any statistics.interval.ms=0
+        log.connection.close=true max.in.flight=1000000 sasl.mechanisms=GSSAPI sasl.username=
+        sasl.password= ssl.ca.location= ssl.ca.pem= ssl.certificate.location= ssl.certificate.pem=
+        ssl.key.location= ssl.key.pem= ssl.key.password= ssl.endpoint.identification.algorithm=https
+        enable.ssl.certificate.verification=true";
+    let pairs = pairs
+        .split_whitespace()
+        .flat_map(|pair| pair.split_once('='));
+    let config = ProducerConfig::from_librdkafka(pairs).unwrap();
+    assert_eq!(config.settings().unwrap().sticky_bytes, 1_000_000);
+    assert_eq!(
+        config.unused_keys().collect::<Vec<_>>().join(" "),
+        "log.connection.close queue.buffering.max.messages receive.message.max.bytes \
+         statistics.interval.ms"
+    );
+}
+
+#[test]
 fn the_dialect_decides_where_meanings_differ() {
     for (dialect, partitioner, cap) in [
         (Dialect::Librdkafka, BuiltinPartitioner::Crc32, 5000),

@@ -88,7 +88,7 @@ pub(crate) struct Partitioning {
     builtin: BuiltinPartitioner,
     custom: Option<Arc<dyn Partitioner>>,
     adaptive: bool,
-    batch_size: usize,
+    sticky_bytes: usize,
 }
 
 /// Where one thread's keyless records for one topic are going (KIP-794). Each thread has its
@@ -121,7 +121,7 @@ impl Partitioning {
             builtin: settings.partitioner,
             custom,
             adaptive: settings.adaptive_partitioning,
-            batch_size: settings.batch_size,
+            sticky_bytes: settings.sticky_bytes,
         }
     }
 
@@ -206,7 +206,7 @@ impl Partitioning {
         } else {
             first
         };
-        sticky.left = self.batch_size;
+        sticky.left = self.sticky_bytes;
     }
 }
 
