@@ -149,3 +149,30 @@ fn the_log_names_the_broker_the_topic_and_the_cause() {
         ])
     });
 }
+
+#[cfg(feature = "tls")]
+#[test]
+fn trouble_with_tokens_and_certificates_is_logged_where_the_client_logs() {
+    use kafjet::{OAuthToken, SecurityProtocol};
+
+    let rig = Rig::new(1, 1);
+    let tokenless = (rig
+        .config()
+        .security_protocol(SecurityProtocol::SaslPlaintext))
+    .token_provider(|| async { Err::<OAuthToken, _>("no route") });
+    let ca = tempfile::NamedTempFile::new().unwrap();
+    let issued = rcgen::generate_simple_self_signed(["broker".to_owned()]).unwrap();
+    std::fs::write(&ca, issued.cert.pem()).unwrap();
+    // Its peer hangs up, so it keeps connecting.
+    let rotating = (rig.config().security_protocol(SecurityProtocol::Ssl))
+        .ca_file(&ca)
+        .dialer(|_, _| async { Ok(tokio::io::duplex(1).0) });
+
+    let (events, note) = Notes::new();
+    let _producers =
+        tracing::subscriber::with_default(OnEvent(note), || [tokenless, rotating].map(start));
+    drop(ca);
+    for words in ["message=cannot get an OAuth token", "keeping the TLS"] {
+        until(|| events.get().iter().any(|event| event.contains(words)));
+    }
+}

@@ -9,6 +9,7 @@ use tokio::time::timeout;
 
 use crate::config::{OAuthToken, TokenProvider};
 use crate::net::{ConnectCause, ConnectError};
+use crate::threads;
 
 /// The share of its lifetime after which a token is replaced.
 const FRESH: f64 = 0.8;
@@ -91,21 +92,19 @@ impl Tokens {
     /// Calls the provider on a thread of its own, where it may block or panic.
     fn start_fetch(&self) -> Result<watch::Receiver<Option<Fetched>>, ConnectError> {
         let (done, fetch) = watch::channel(None);
-        let (provider, deadline, state) =
-            (self.provider.clone(), self.deadline, self.state.clone());
-        let thread = std::thread::Builder::new().name("kafjet-token".to_owned());
-        let spawned = thread.spawn(move || {
+        let (provider, deadline) = (self.provider.clone(), self.deadline);
+        let spawned = threads::spawn("kafjet-token", self.state.clone(), move |state| {
             let fetched = catch_unwind(AssertUnwindSafe(|| call(&provider, deadline)))
                 .unwrap_or_else(|_| Err("the provider panicked".to_owned()));
             if let Err(reason) = &fetched {
                 tracing::warn!("{}", unavailable(reason));
             }
-            let mut state = lock(&state);
+            let mut state = lock(state);
             state.token = fetched.clone().ok().or(state.token.take());
             state.fetch = None;
             done.send_replace(Some(fetched));
         });
-        spawned.map(|_| fetch).map_err(unavailable)
+        spawned.map(|()| fetch).map_err(unavailable)
     }
 }
 

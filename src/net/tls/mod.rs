@@ -16,6 +16,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use rustls::ClientConfig;
 use rustls::pki_types::ServerName;
 use tokio_rustls::TlsConnector;
+use tracing::dispatcher;
 
 use self::build::Files;
 #[cfg(feature = "oidc")]
@@ -73,8 +74,10 @@ impl Tls {
         let config = match self {
             Self::Fixed(config) => config.clone(),
             Self::Reloading(reloading) => {
-                let reloading = reloading.clone();
-                let current = tokio::task::spawn_blocking(move || reloading.current());
+                let (reloading, logs) = (reloading.clone(), dispatcher::get_default(Clone::clone));
+                let current = tokio::task::spawn_blocking(move || {
+                    dispatcher::with_default(&logs, || reloading.current())
+                });
                 current.await.map_err(std::io::Error::from)?
             }
         };
