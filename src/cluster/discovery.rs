@@ -3,9 +3,10 @@
 use std::time::Instant;
 
 use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
-use kafka_protocol::messages::{MetadataRequest, MetadataResponse, TopicName};
+use kafka_protocol::messages::{MetadataRequest, MetadataResponse};
 
 use super::connection::Connection;
+use super::offsets::topic_name;
 use super::refresh::{PATIENCE, Question};
 use super::{Channel, Cluster, News, Purpose, Reply, Route};
 use crate::error::{Error, ErrorKind};
@@ -113,9 +114,8 @@ impl<T> Cluster<T> {
             .into_iter()
             .flatten()
             .filter(|name| self.metadata.topics.contains_key(*name));
-        let topics = topics.map(|name| {
-            MetadataRequestTopic::default().with_name(Some(TopicName(name.to_string().into())))
-        });
+        let topics =
+            topics.map(|name| MetadataRequestTopic::default().with_name(Some(topic_name(name))));
         let request = MetadataRequest::default()
             .with_topics((!lists_all).then(|| topics.collect()))
             .with_allow_auto_topic_creation(self.settings.allow_auto_create_topics);

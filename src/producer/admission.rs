@@ -8,7 +8,6 @@ use super::accumulator::{Draft, Line, Need, Refusal, Target, Ticket, Turn, Urgen
 use super::chain::partitioner::Placement;
 use super::delivery::result_of;
 use super::local::Local;
-use super::sender::is_producer_thread;
 use super::shared::Shared;
 use super::{Action, Record, SendError};
 use crate::error::{Error, ErrorKind};
@@ -172,7 +171,7 @@ impl Shared {
         mut attempt: impl FnMut(Turn) -> Result<T, Refusal>,
     ) -> Result<T, Error> {
         // The producer's own threads are the ones that would free the memory.
-        if self.settings.max_block.is_zero() || is_producer_thread(self) {
+        if self.settings.max_block.is_zero() || self.is_own_thread() {
             return Err(self.full.clone());
         }
         let (turn, is_first) = self

@@ -6,8 +6,8 @@ use std::task::{Context, Poll, ready};
 
 use super::SendError;
 use super::accumulator::{Counted, Receipt, Seat, Ticket, Verdict};
-use super::chain::survive;
 use super::failure::mark_seen;
+use crate::error::survive;
 use crate::threads::block_on;
 
 /// The outcome of one accepted record, which comes within `delivery.timeout.ms`.

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use super::accumulator::{Need, Refusal, Ticket};
 use super::group::Group;
-use super::sender::{self, Order, is_producer_thread};
+use super::sender::{self, Order};
 use super::sending::Sending;
 use super::shared::Shared;
 use super::shutdown::LastHandle;
@@ -176,7 +176,7 @@ impl Producer {
     /// [`clear_failures`](Self::clear_failures), so no checkpoint passes because another task
     /// saw the error first. Also if the producer is closed.
     pub async fn flush(&self) -> Result<(), Error> {
-        let after_callbacks = !is_producer_thread(&self.shared);
+        let after_callbacks = !self.shared.is_own_thread();
         let flushed = self
             .shared
             .ask(|answer| Order::Flush {

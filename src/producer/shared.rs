@@ -19,7 +19,7 @@ use crate::answer::{Answer, Awaited};
 use crate::config::ProducerSettings;
 use crate::error::{Error, ErrorKind};
 use crate::stats::{ClusterTally, ProducerTally, Refusals, Tally};
-use crate::threads::Pulse;
+use crate::threads::{Pulse, works_for};
 
 pub(crate) struct Shared {
     pub accumulator: Accumulator,
@@ -99,6 +99,11 @@ impl Shared {
     #[inline(always)]
     pub(super) fn local_if_free(&self) -> Option<RefMut<'_, Local>> {
         self.locals.get()?.try_borrow_mut().ok()
+    }
+
+    /// Whether waiting for the producer on this thread could be waiting for itself.
+    pub(super) fn is_own_thread(&self) -> bool {
+        works_for(self)
     }
 
     pub(crate) fn tell(&self, order: Order) {

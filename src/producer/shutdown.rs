@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use crate::answer::Answer;
 
-use super::sender::{CALLBACK_GRACE, Order, is_producer_thread};
+use super::sender::{CALLBACK_GRACE, Order};
 use super::shared::Shared;
 use crate::error::{Error, ErrorKind};
 
@@ -20,7 +20,7 @@ pub(super) struct LastHandle {
 
 pub(super) async fn close(shared: &Shared, timeout: Duration) -> Result<(), Error> {
     let (answer, closed) = Answer::new();
-    let after_callbacks = !is_producer_thread(shared);
+    let after_callbacks = !shared.is_own_thread();
     shared.tell(Order::Close {
         timeout,
         after_callbacks,
@@ -60,7 +60,7 @@ impl Drop for LastHandle {
             }
         };
         // Waiting on one of the producer's own threads would be waiting for itself.
-        if is_producer_thread(&self.shared) {
+        if self.shared.is_own_thread() {
             return self.shared.tell(Order::Close {
                 timeout,
                 after_callbacks: true,

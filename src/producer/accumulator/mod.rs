@@ -41,7 +41,7 @@ pub(crate) use self::topic::Topic;
 use self::topic::Topics;
 use crate::config::ProducerSettings;
 use crate::error::Error;
-use crate::producer::chain::survive;
+use crate::error::survive;
 use crate::protocol::batch::HEADER_LEN;
 
 /// Freed buffers are kept while they and the memory in use are within the budget plus this.

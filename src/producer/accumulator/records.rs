@@ -11,7 +11,7 @@ use super::draft::DETACH_LEN;
 use super::pool::{Buffer, Pool};
 use super::prefetch;
 use super::receipt::Seat;
-use crate::producer::chain::survive;
+use crate::error::survive;
 use crate::protocol::WireError;
 use crate::protocol::codec::{Codec, Compression};
 use crate::protocol::frame::Gather;

@@ -15,8 +15,7 @@ use self::partitioner::Partitioning;
 use super::hooks::{DeliveryCallback, Hooks};
 use super::{Record, SendError, Written};
 use crate::config::ProducerSettings;
-pub(crate) use crate::error::survive;
-use crate::error::{Error, ErrorKind};
+use crate::error::{Error, ErrorKind, survive};
 
 pub(crate) struct Chain {
     id: u32,

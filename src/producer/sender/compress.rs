@@ -4,11 +4,11 @@ use std::sync::Arc;
 
 use crossbeam::channel;
 
-use super::threads;
 use crate::error::{Error, ErrorKind};
 use crate::producer::accumulator::{Records, Urgency};
 use crate::producer::shared::Shared;
 use crate::protocol::codec::{Codec, Compression};
+use crate::threads;
 
 /// Up to this many bytes cost less to compress on the spot than to hand over.
 const INLINE_LEN: usize = 16 << 10;

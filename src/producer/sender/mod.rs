@@ -4,6 +4,7 @@
 //! link commands and its next deadline. The [driver] runs it on a thread with real connections.
 
 mod batch;
+mod callbacks;
 mod close;
 mod collect;
 mod compress;
@@ -19,7 +20,6 @@ mod settle;
 #[cfg(test)]
 mod simulation;
 mod state;
-mod threads;
 mod topics;
 mod upkeep;
 
@@ -43,13 +43,13 @@ pub(super) use self::session::TransactionOrder;
 use self::session::{Request, Session};
 use self::settle::Settler;
 use self::state::{Broker, Partition, Take, TopicState};
-pub(super) use self::threads::is_producer_thread;
 use self::upkeep::Timers;
 use super::accumulator::{Activity, LaneId};
 use super::shared::Shared;
 use crate::PartitionInfo;
 use crate::answer::Answer;
 use crate::cluster::{Cluster, News};
+use crate::config::kinds::FOREVER;
 use crate::error::Error;
 use crate::net::links::{Command, Event, LinkId};
 
@@ -291,5 +291,5 @@ impl Sender {
 
 /// `now + timeout`, for a timeout that an application chose.
 fn deadline_after(now: Instant, timeout: Duration) -> Instant {
-    now + timeout.min(Duration::from_secs(u32::MAX.into()))
+    now + timeout.min(FOREVER)
 }

@@ -11,6 +11,7 @@ use uuid::Uuid;
 
 use super::Sender;
 use super::drain::Shipment;
+use super::session::backoff_for;
 use crate::Acks;
 use crate::cluster::{Reply, Unanswered};
 use crate::error::{Error, ErrorKind};
@@ -292,12 +293,7 @@ impl Sender {
             return self.fail_batch(slot, place, error);
         }
         tracing::debug!(topic = &*partition.topic.name, partition = partition.index, broker = partition.sent_to, %error, "retrying");
-        let is_brief = error.broker_code() == Some(ResponseError::ConcurrentTransactions.code());
-        let backoff = if is_brief {
-            super::session::BRIEF
-        } else {
-            settings.client.retry_backoff
-        };
+        let backoff = backoff_for(error, settings.client.retry_backoff);
         let time = self.now + backoff.after(batch.attempts, &mut self.rng);
         (partition.retry_at, partition.error) = (Some(time), Some(error.clone()));
         self.backoffs.push(Reverse((time, slot)));

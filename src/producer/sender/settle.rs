@@ -6,8 +6,8 @@ use std::sync::{Arc, OnceLock};
 use foldhash::HashMap;
 
 use super::batch::{Batch, Origin};
+use super::callbacks::Callbacks;
 use super::flush::Eras;
-use super::threads::Callbacks;
 use crate::answer::Answer;
 use crate::error::{Error, ErrorKind};
 use crate::logging::rate_limited;

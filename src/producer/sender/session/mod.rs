@@ -24,10 +24,15 @@ use crate::protocol::produce::BY_TOPIC_ID;
 use crate::{GroupMetadata, PartitionOffset};
 
 /// For waiting on the markers of the transaction before, which take a few milliseconds.
-pub(super) const BRIEF: Backoff = Backoff {
+const BRIEF: Backoff = Backoff {
     first: Duration::from_millis(2),
     max: Duration::from_millis(200),
 };
+
+pub(super) fn backoff_for(error: &Error, usual: Backoff) -> Backoff {
+    let is_brief = error.broker_code() == Some(ResponseError::ConcurrentTransactions.code());
+    if is_brief { BRIEF } else { usual }
+}
 
 pub(crate) enum TransactionOrder {
     Begin {
@@ -97,11 +102,9 @@ impl Pace {
     }
 
     fn back_off(&mut self, error: Error, now: Instant) {
-        let is_brief = error.broker_code() == Some(ResponseError::ConcurrentTransactions.code());
+        let backoff = backoff_for(&error, self.backoff);
         self.failures = self.failures.saturating_add(1);
-        self.not_before = Some(
-            now + if is_brief { BRIEF } else { self.backoff }.after(self.failures, &mut self.rng),
-        );
+        self.not_before = Some(now + backoff.after(self.failures, &mut self.rng));
         self.error = Some(error);
     }
 }

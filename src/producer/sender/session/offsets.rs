@@ -1,16 +1,18 @@
 //! A consumer's offsets on their way into a transaction.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::ops::RangeInclusive;
 use std::time::Instant;
 
 use kafka_protocol::messages::txn_offset_commit_request::{
     TxnOffsetCommitRequestPartition, TxnOffsetCommitRequestTopic,
 };
-use kafka_protocol::messages::{GroupId, TopicName, TxnOffsetCommitRequest};
+use kafka_protocol::messages::{GroupId, TxnOffsetCommitRequest};
 
 use crate::answer::Answer;
 use crate::cluster::Coordinator;
+use crate::cluster::offsets::topic_name;
+use crate::protocol::group::by_topic;
 use crate::{GroupMetadata, PartitionOffset};
 
 pub(super) struct Offsets {
@@ -54,19 +56,17 @@ impl Offsets {
 
     /// The request, but for who sends it.
     pub(super) fn request(&self) -> TxnOffsetCommitRequest {
-        let mut topics: BTreeMap<&str, Vec<_>> = BTreeMap::new();
-        for offset in &self.offsets {
-            topics.entry(&offset.topic).or_default().push(
-                TxnOffsetCommitRequestPartition::default()
-                    .with_partition_index(offset.partition)
-                    .with_committed_offset(offset.offset)
-                    .with_committed_leader_epoch(offset.leader_epoch.unwrap_or(-1))
-                    .with_committed_metadata(Some(offset.metadata.clone().into())),
-            );
-        }
+        let partitions = self.offsets.iter().map(|offset| {
+            let partition = TxnOffsetCommitRequestPartition::default()
+                .with_partition_index(offset.partition)
+                .with_committed_offset(offset.offset)
+                .with_committed_leader_epoch(offset.leader_epoch.unwrap_or(-1))
+                .with_committed_metadata(Some(offset.metadata.clone().into()));
+            (&*offset.topic, partition)
+        });
         let topic = |(name, partitions): (&str, _)| {
             TxnOffsetCommitRequestTopic::default()
-                .with_name(TopicName(name.to_owned().into()))
+                .with_name(topic_name(name))
                 .with_partitions(partitions)
         };
         TxnOffsetCommitRequest::default()
@@ -74,6 +74,6 @@ impl Offsets {
             .with_generation_id_or_member_epoch(self.group.generation)
             .with_member_id(self.group.member_id.clone().into())
             .with_group_instance_id(self.group.instance_id.clone().map(Into::into))
-            .with_topics(topics.into_iter().map(topic).collect())
+            .with_topics(by_topic(partitions).map(topic).collect())
     }
 }

@@ -1,23 +1,24 @@
 //! A transactional producer's requests to its coordinators, and what their answers mean.
 
-use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 use std::time::Instant;
 
 use kafka_protocol::messages::add_partitions_to_txn_request::AddPartitionsToTxnTopic;
 use kafka_protocol::messages::{
     AddOffsetsToTxnRequest, AddPartitionsToTxnRequest, EndTxnRequest, FindCoordinatorRequest,
-    InitProducerIdRequest, ProducerId, TopicName, TransactionalId, TxnOffsetCommitRequest,
+    InitProducerIdRequest, ProducerId, TransactionalId, TxnOffsetCommitRequest,
 };
 use kafka_protocol::protocol::Request as Message;
 
 use super::transactions::Transactions;
 use super::{Effect, Request};
+use crate::cluster::offsets::topic_name;
 use crate::cluster::{Cluster, Coordinator, Reply, Route, Unanswered};
 use crate::error::{Error, ErrorKind};
 use crate::producer::sender::Token;
 use crate::protocol::ResponseError;
 use crate::protocol::batch::Identity;
+use crate::protocol::group::by_topic;
 
 /// The first InitProducerId version that names the epoch we hold (KIP-360).
 const RENEWABLE: i16 = 3;
@@ -124,20 +125,21 @@ impl Transactions {
         if open.disowned {
             self.init(cluster, &route, now)
         } else if !open.to_add.is_empty() {
-            let mut topics: BTreeMap<&str, Vec<i32>> = BTreeMap::new();
-            open.to_add
-                .values()
-                .for_each(|(topic, partition)| topics.entry(topic).or_default().push(*partition));
+            let topics = by_topic(
+                open.to_add
+                    .values()
+                    .map(|(topic, index)| (&**topic, *index)),
+            );
             let topic = |(name, partitions): (&str, _)| {
                 AddPartitionsToTxnTopic::default()
-                    .with_name(TopicName(name.to_owned().into()))
+                    .with_name(topic_name(name))
                     .with_partitions(partitions)
             };
             let request = AddPartitionsToTxnRequest::default()
                 .with_v3_and_below_transactional_id(id)
                 .with_v3_and_below_producer_id(ProducerId(producer))
                 .with_v3_and_below_producer_epoch(epoch)
-                .with_v3_and_below_topics(topics.into_iter().map(topic).collect());
+                .with_v3_and_below_topics(topics.map(topic).collect());
             let slots = open.to_add.keys().copied().collect();
             self.send(
                 cluster,

@@ -1,4 +1,4 @@
-//! The producer's own threads, and the one among them that runs the application's callbacks.
+//! The thread that runs the application's callbacks.
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
@@ -6,16 +6,10 @@ use std::sync::atomic::Ordering::{Acquire, Release};
 
 use crossbeam::channel;
 
+use crate::error::survive;
 use crate::producer::accumulator::Urgency;
-use crate::producer::chain::survive;
 use crate::producer::shared::Shared;
-pub(super) use crate::threads::spawn;
-use crate::threads::works_for;
-
-/// Whether waiting for `shared` on this thread could be waiting for itself.
-pub(crate) fn is_producer_thread(shared: &Shared) -> bool {
-    works_for(shared)
-}
+use crate::threads::spawn;
 
 type Job = Box<dyn FnOnce() + Send>;
 
