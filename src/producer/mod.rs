@@ -10,6 +10,7 @@ mod config;
 mod delivery;
 mod failure;
 mod group;
+mod group_delivery;
 mod handle;
 mod hooks;
 #[cfg(feature = "internals")]
@@ -35,7 +36,7 @@ pub use self::chain::serializer;
 pub use self::config::ProducerConfig;
 pub use self::delivery::{Delivery, Written};
 pub use self::failure::{Outcome, SendError};
-pub use self::group::{GroupDelivery, GroupError};
+pub use self::group_delivery::{GroupDelivery, GroupError};
 pub use self::handle::Producer;
 pub use self::payload::Payload;
 pub use self::record::Record;

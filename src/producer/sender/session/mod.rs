@@ -2,6 +2,7 @@
 
 mod idempotence;
 mod offsets;
+mod replies;
 mod requests;
 mod transactions;
 
