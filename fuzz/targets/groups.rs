@@ -206,18 +206,19 @@ impl World {
         };
         let (generation, assignor) = (i32::from(answer.generation), self.assignor);
         let fellows = &answer.members[..answer.members.len().min(6)];
-        self.serve(mishap, |_: &OffsetCommitRequest| {
-            let topics = TOPICS.map(|topic| {
+        self.serve(mishap, |request: &OffsetCommitRequest| {
+            let topics = request.topics.iter().map(|topic| {
                 let partitions = (0..7).map(|number| {
                     OffsetCommitResponsePartition::default()
                         .with_partition_index(number)
                         .with_error_code(code)
                 });
                 OffsetCommitResponseTopic::default()
-                    .with_name(TopicName(topic.into()))
+                    .with_name(topic.name.clone())
+                    .with_topic_id(topic.topic_id)
                     .with_partitions(partitions.collect())
             });
-            OffsetCommitResponse::default().with_topics(topics.into())
+            OffsetCommitResponse::default().with_topics(topics.collect())
         });
         self.serve(mishap, |_: &OffsetFetchRequest| {
             let topics = TOPICS.map(|topic| {

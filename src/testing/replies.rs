@@ -13,7 +13,9 @@ use kafka_protocol::messages::list_offsets_request::ListOffsetsPartition;
 use kafka_protocol::messages::list_offsets_response::{
     ListOffsetsPartitionResponse, ListOffsetsTopicResponse,
 };
-use kafka_protocol::messages::offset_commit_request::OffsetCommitRequestPartition;
+use kafka_protocol::messages::offset_commit_request::{
+    OffsetCommitRequestPartition, OffsetCommitRequestTopic,
+};
 use kafka_protocol::messages::offset_commit_response::{
     OffsetCommitResponsePartition, OffsetCommitResponseTopic,
 };
@@ -107,16 +109,17 @@ pub(super) fn epoch_ends(
 
 pub(super) fn offset_commit(
     request: &OffsetCommitRequest,
-    mut answer: impl FnMut(&str, &OffsetCommitRequestPartition) -> Result<()>,
+    mut answer: impl FnMut(&OffsetCommitRequestTopic, &OffsetCommitRequestPartition) -> Result<()>,
 ) -> OffsetCommitResponse {
     let topics = request.topics.iter().map(|topic| {
         let partitions = topic.partitions.iter().map(|asked| {
             OffsetCommitResponsePartition::default()
                 .with_partition_index(asked.partition_index)
-                .with_error_code(code_of(&answer(&topic.name, asked)))
+                .with_error_code(code_of(&answer(topic, asked)))
         });
         OffsetCommitResponseTopic::default()
             .with_name(topic.name.clone())
+            .with_topic_id(topic.topic_id)
             .with_partitions(partitions.collect())
     });
     OffsetCommitResponse::default().with_topics(topics.collect())

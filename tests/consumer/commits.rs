@@ -4,6 +4,7 @@ use std::sync::mpsc;
 use std::time::Duration;
 
 use kafjet::consumer::{Offset, OffsetReset};
+use kafjet::testing::{Api, Fault, Proxy, Rule};
 use kafjet::{Consumer, ErrorKind, PartitionOffset, Producer, ProducerConfig, TopicPartition};
 
 use crate::kafka::unique_name;
@@ -26,6 +27,27 @@ fn only_the_finished_prefix_of_a_stream_is_committed() {
     consumer.close(PATIENCE).wait().unwrap();
     assert_eq!(committed(&group), [4]);
     assert!(stream.next_blocking().is_none());
+}
+
+#[test]
+fn a_commit_does_not_reach_a_topic_that_was_recreated_unnoticed() {
+    let (topic, group) = (filled_topic(1, 3), new_group());
+    let proxy = Proxy::start(kafka().bootstrap()).unwrap();
+    let config = member_config(&group).bootstrap_servers(proxy.bootstrap_servers());
+    let config = config.auto_commit(false);
+    let mut consumer = assigned(config, &topic, 1);
+    read(&mut consumer, 3);
+    consumer.commit().wait().unwrap();
+    let late = proxy.add(Rule::on(Api::OffsetCommit, Fault::HoldRequest));
+    drop(consumer.commit());
+    late.wait_for_fired(1);
+    consumer.close(Duration::ZERO).wait().unwrap_err();
+    kafka().delete_topic(&topic);
+    kafka().create_topic(&topic, 1, None, &[]);
+    until(|| committed(&group).is_empty());
+    late.release();
+    late.wait_for_answered(1);
+    assert_eq!(committed(&group), [0; 0]);
 }
 
 #[test]

@@ -9,8 +9,10 @@ use kafka_protocol::messages::OffsetCommitRequest;
 use kafka_protocol::messages::offset_commit_request::{
     OffsetCommitRequestPartition, OffsetCommitRequestTopic,
 };
+use uuid::Uuid;
 
 use super::coordinator::has_moved;
+use super::topics::Topics;
 use super::{Engine, Token, topic_name};
 use crate::TopicPartition;
 use crate::cluster::{Channel, Reply};
@@ -26,9 +28,13 @@ use crate::protocol::group::by_topic;
 /// Brokers forget the offsets of a reader that is no member after some days, so offsets that have
 /// not moved are committed again this often.
 const RENEWAL: Duration = Duration::from_secs(3600);
+/// The first version that names topics by id (KIP-848), so that a recreated one refuses the commit.
+const BY_TOPIC_ID: i16 = 10;
 
 pub(super) struct Commits {
     queue: VecDeque<Entry>,
+    /// The ids that the queue's topics had when their offsets were taken in.
+    topic_ids: HashMap<String, Uuid>,
     /// The request in flight has the commits below this number.
     sent_below: Option<u64>,
     /// The deleted topics that it leaves out. Their offsets could land on a successor of the same
@@ -54,6 +60,7 @@ impl Commits {
     pub(super) fn new(now: Instant) -> Self {
         Self {
             queue: VecDeque::new(),
+            topic_ids: HashMap::default(),
             sent_below: None,
             withheld: HashSet::default(),
             count: 0,
@@ -66,7 +73,14 @@ impl Commits {
         }
     }
 
-    pub(super) fn push(&mut self, commit: Commit, deadline: Instant) {
+    pub(super) fn push(&mut self, commit: Commit, topics: &Topics, deadline: Instant) {
+        if self.queue.is_empty() {
+            self.topic_ids.clear();
+        }
+        for (offset, _) in &commit.offsets {
+            let id = topics.id(&offset.topic);
+            (self.topic_ids).extend(id.map(|id| (offset.topic.clone(), id)));
+        }
         self.queue.push_back(Entry {
             commit,
             number: self.count,
@@ -81,10 +95,10 @@ impl Commits {
         offsets.map(|(offset, _)| offset.source()).collect()
     }
 
-    /// Takes `partition` out of the commits that wait.
-    pub(super) fn forget(&mut self, partition: &TopicPartition) {
+    /// Takes `topic` out of the commits that wait.
+    pub(super) fn forget(&mut self, topic: &str) {
         for entry in &mut self.queue {
-            (entry.commit.offsets).retain(|(offset, _)| offset.source() != *partition);
+            (entry.commit.offsets).retain(|(offset, _)| offset.topic != topic);
         }
     }
 
@@ -197,8 +211,10 @@ impl Engine {
             by_topic(partitions).partition(|(topic, _)| self.is_deleted(topic));
         self.commits.withheld = deleted.into_iter().map(|(name, _)| name.into()).collect();
         let topics = topics.into_iter().map(|(topic, partitions)| {
+            let id = self.commits.topic_ids.get(topic).copied();
             OffsetCommitRequestTopic::default()
                 .with_name(topic_name(topic))
+                .with_topic_id(id.unwrap_or_default())
                 .with_partitions(partitions)
         });
         let identity = member.metadata();
@@ -214,11 +230,9 @@ impl Engine {
             .with_member_id(identity.member_id.into())
             .with_group_instance_id(identity.instance_id.map(Into::into))
             .with_topics(topics.collect());
-        match self
-            .cluster
-            .send(&route, oldest..=9, Token::Commit, self.clock.now, |_| {
-                request
-            }) {
+        let lacks_id = request.topics.iter().any(|topic| topic.topic_id.is_nil());
+        let (versions, now) = (oldest..=BY_TOPIC_ID - i16::from(lacks_id), self.clock.now);
+        match (self.cluster).send(&route, versions, Token::Commit, now, |_| request) {
             Ok(sent) => self.commits.sent_below = sent.then_some(self.commits.count),
             Err(error) => self.fail_commits(stock, &error),
         }
@@ -231,25 +245,26 @@ impl Engine {
             Ok(response) => response,
             Err(failure) => return self.retry_commits(failure.error),
         };
-        let codes: HashMap<_, _> = response
-            .topics
-            .iter()
-            .flat_map(|topic| {
-                topic.partitions.iter().map(|partition| {
-                    (
-                        (topic.name.as_str(), partition.partition_index),
-                        ResponseError::try_from_code(partition.error_code),
-                    )
-                })
-            })
-            .collect();
+        let mut codes = HashMap::default();
+        for topic in &response.topics {
+            for partition in &topic.partitions {
+                let code = ResponseError::try_from_code(partition.error_code);
+                // Each version has one of the two, and leaves the other empty.
+                let place = (
+                    topic.name.as_str(),
+                    topic.topic_id,
+                    partition.partition_index,
+                );
+                codes.insert(place, code);
+            }
+        }
         // The generation moves on under a member that keeps its partitions. One that has lost them
         // hears so from its heartbeat, and its commits are then refused here.
         let passes = |code: &ResponseError| {
             matches!(
                 code,
                 RebalanceInProgress | IllegalGeneration | StaleMemberEpoch
-            ) || code.is_retriable() && *code != UnknownTopicOrPartition
+            ) || code.is_retriable() && !matches!(code, UnknownTopicOrPartition | UnknownTopicId)
         };
         if let Some(code) = codes.values().flatten().copied().find(passes) {
             let error = Error::broker(code, "commit", None);
@@ -260,6 +275,9 @@ impl Engine {
             }
             return self.retry_commits(error);
         }
+        if codes.values().any(|code| *code == Some(UnknownTopicId)) {
+            self.cluster.doubt_everything();
+        }
         self.trust_coordinator();
         (self.commits.failures, self.commits.cause) = (0, None);
         while let Some(Entry { commit, .. }) = self
@@ -269,7 +287,9 @@ impl Engine {
         {
             let result = commit.offsets.iter().try_for_each(|(offset, _)| {
                 let what = || format!("committing {}", offset.source());
-                match codes.get(&(&*offset.topic, offset.partition)) {
+                let by_name = codes.get(&(&*offset.topic, Uuid::nil(), offset.partition));
+                let id = self.commits.topic_ids.get(&offset.topic);
+                match by_name.or_else(|| codes.get(&("", *id?, offset.partition))) {
                     Some(None) => Ok(()),
                     Some(Some(code @ (UnknownMemberId | FencedMemberEpoch))) => {
                         self.member.iter_mut().for_each(|member| member.hurry());

@@ -214,7 +214,7 @@ impl Engine {
         let deadline = self.clock.now + self.shared.settings.api_timeout;
         while let Some(order) = stock.orders.pop_front() {
             match order {
-                Order::Commit(commit) => self.commits.push(commit, deadline),
+                Order::Commit(commit) => self.commits.push(commit, &self.topics, deadline),
                 Order::Close(timeout, done) => self.close(stock, timeout, Some(done)),
                 Order::HookEnded(number) => self.on_hook_ended(number),
                 Order::Subscribe(_) if self.closing.is_some() => {}

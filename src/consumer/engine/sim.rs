@@ -114,6 +114,17 @@ impl Sim {
         panic!("the engine spins");
     }
 
+    /// Has metadata arrive, which the engine takes in only with its next step.
+    #[cfg(test)]
+    pub(super) fn announce(&mut self) {
+        self.now += Duration::from_secs(1);
+        self.engine.cluster.doubt_everything();
+        self.engine.advance(self.now);
+        while let Some((link, command)) = self.engine.next_command() {
+            self.obey(link, command);
+        }
+    }
+
     fn obey(&mut self, link: LinkId, command: Command) {
         match command {
             Command::Open(address) => {

@@ -44,6 +44,10 @@ impl Topics {
         self.is_stale = true;
     }
 
+    pub(super) fn id(&self, topic: &str) -> Option<Uuid> {
+        Some(self.tracked.get(topic)?.id).filter(|id| !id.is_nil())
+    }
+
     /// Whether `partition` came to be while this consumer ran.
     pub(super) fn is_new(&self, partition: &TopicPartition) -> bool {
         let first_count = self
@@ -118,6 +122,8 @@ impl Engine {
     }
 
     pub(super) fn on_metadata(&mut self, stock: &mut Stock, serial: u64) {
+        // The commits that have been ordered are about the topics as they were before this.
+        self.read_orders(stock);
         self.topics.answered = self.topics.answered.max(serial);
         self.match_pattern();
         for (name, topic) in &mut self.topics.tracked {
@@ -126,9 +132,10 @@ impl Engine {
             };
             let is_unborn = known.error == Some(ResponseError::LeaderNotAvailable);
             let before = std::mem::replace(&mut topic.id, known.id);
-            if known.error == Some(ResponseError::UnknownTopicOrPartition)
-                || is_recreated(before, known.id)
-            {
+            if is_recreated(before, known.id) {
+                topic.first_count = Some(0);
+                self.commits.forget(name);
+            } else if known.error == Some(ResponseError::UnknownTopicOrPartition) {
                 topic.first_count = Some(0);
             } else if is_unborn || !known.leaders.is_empty() {
                 topic.first_count.get_or_insert(known.leaders.len());
@@ -200,7 +207,6 @@ impl Engine {
                 lane.seek(Offset::Beginning, true);
                 (lane.progress, lane.end, lane.offered) = (Progress::default(), None, None);
                 lane.upstream.origin = None;
-                self.commits.forget(&lane.source);
             }
         }
     }

@@ -145,10 +145,8 @@ impl Brokers {
         taken: usize,
         call: Call,
     ) -> Result<Portion<'_>, ErrorCode> {
-        let name = match call.version >= BY_TOPIC_ID {
-            true => self.topics.name_of(topic.topic_id)?,
-            false => &topic.topic,
-        };
+        let by_id = call.version >= BY_TOPIC_ID;
+        let name = self.topics.named(by_id, &topic.topic, topic.topic_id)?;
         let partition = self.led(name, asked.partition, asked.current_leader_epoch, call)?;
         let (log, offset) = (&partition.log, asked.fetch_offset);
         require(

@@ -12,6 +12,8 @@ use crate::testing::{ErrorCode, replies};
 
 /// Kafka's default for `offset.metadata.max.bytes`.
 const MAX_METADATA_LEN: usize = 4096;
+/// The first version of OffsetCommit that names topics by id (KIP-848).
+const BY_TOPIC_ID: i16 = 10;
 
 /// A group, a topic and a partition.
 pub(super) type Key = (String, String, i32);
@@ -65,15 +67,19 @@ impl Brokers {
             generation: request.generation_id_or_member_epoch,
             transactional: false,
         };
+        let by_id = call.version >= BY_TOPIC_ID;
         let places = request.topics.iter().flat_map(|topic| {
             let indexes = topic.partitions.iter().map(|one| one.partition_index);
-            indexes.filter_map(|index| self.topics.place(&topic.name, index))
+            let name = self.topics.named(by_id, &topic.name, topic.topic_id);
+            let topics = &self.topics;
+            indexes.filter_map(move |index| topics.place(name.ok()?, index))
         });
         let admitted = (self.coordinator.check_broker(call)).and_then(|()| {
             self.groups
                 .admit_commit(&request.group_id, committer, places, call)
         });
-        replies::offset_commit(request, |name, asked| {
+        replies::offset_commit(request, |topic, asked| {
+            let name = &(self.topics.named(by_id, &topic.name, topic.topic_id)?).to_owned();
             self.topics
                 .check(name, asked.partition_index)
                 .and(admitted)?;

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use kafka_protocol::messages::produce_request::{PartitionProduceData, TopicProduceData};
+use kafka_protocol::messages::produce_request::PartitionProduceData;
 use kafka_protocol::messages::produce_response::{NodeEndpoint, PartitionProduceResponse};
 use kafka_protocol::messages::{BrokerId, ProduceRequest, ProduceResponse};
 
@@ -26,8 +26,9 @@ impl Brokers {
     pub(super) fn produce(&mut self, request: &ProduceRequest, call: Call) -> ProduceResponse {
         let mut hinted = BTreeSet::new();
         let response = refusal::produce(request, |topic, data| {
-            let name = match self.topic_name(topic, call) {
-                Ok(name) => name,
+            let by_id = call.version >= BY_TOPIC_ID;
+            let name = match self.topics.named(by_id, &topic.name, topic.topic_id) {
+                Ok(name) => name.to_owned(),
                 Err(error) => return refusal::failed_partition(error),
             };
             let rejection = match self.append(request, &name, data, call) {
@@ -56,13 +57,6 @@ impl Brokers {
                 .with_port(address.port().into())
         });
         response.with_node_endpoints(endpoints.collect())
-    }
-
-    fn topic_name(&self, topic: &TopicProduceData, call: Call) -> Result<String, ErrorCode> {
-        if call.version < BY_TOPIC_ID {
-            return Ok(topic.name.to_string());
-        }
-        self.topics.name_of(topic.topic_id).map(str::to_owned)
     }
 
     fn append(

@@ -18,7 +18,7 @@ pub enum Release {
     V2_1,
     /// The last release without the second transaction protocol.
     V3_9,
-    /// The last release whose Produce requests name topics.
+    /// The last release whose Produce requests name topics. Its commits do too.
     V4_0,
     /// Kafka 4.4.
     Latest,
@@ -38,7 +38,7 @@ const VERSIONS: [(Api, i16, [i16; 4]); 26] = [
     (Api::Fetch, 4, [10, 17, 17, 18]),
     (Api::ListOffsets, 1, [4, 9, 10, 10]),
     (Api::OffsetForLeaderEpoch, 2, [2, 4, 4, 4]),
-    (Api::OffsetCommit, 2, [6, 9, 9, 9]),
+    (Api::OffsetCommit, 2, [6, 9, 9, 10]),
     (Api::OffsetFetch, 1, [5, 9, 9, 9]),
     (Api::JoinGroup, 0, [3, 9, 9, 9]),
     (Api::SyncGroup, 0, [2, 5, 5, 5]),

@@ -135,6 +135,16 @@ impl Topics {
             .ok_or(ErrorCode::UNKNOWN_TOPIC_ID)
     }
 
+    /// The topic that a request means, whose version has either a `name` or an `id`.
+    pub(super) fn named<'a>(
+        &'a self,
+        by_id: bool,
+        name: &'a str,
+        id: Uuid,
+    ) -> Result<&'a str, ErrorCode> {
+        if by_id { self.name_of(id) } else { Ok(name) }
+    }
+
     pub(super) fn is_denied(&self, name: &str) -> bool {
         self.by_name.get(name).is_some_and(|topic| topic.denied)
     }

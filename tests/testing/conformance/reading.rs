@@ -107,6 +107,15 @@ pub fn commits(s: &mut Session) {
     s.commit("from outside", &request);
     request.topics[0].partitions[0].committed_metadata = Some(text(&"m".repeat(4097)));
     s.commit("too much metadata", &request);
+    if s.speaks::<OffsetCommitRequest>(10) == 10 {
+        let id = s.client.metadata(12, "members").topics[0].topic_id;
+        let mut request = commit("plain", OUTSIDER, "members", 0);
+        for (what, id) in [("by id", id), ("no such id", uuid::Uuid::max())] {
+            request.topics[0].topic_id = id;
+            let answer = s.call(10, &request, |_| 0).topics.remove(0);
+            s.note(what, answer.partitions[0].error_code, answer.topic_id == id);
+        }
+    }
     s.committed("two partitions", &committed("plain", Some("members")));
     s.committed("all partitions", &committed("plain", None));
     if !s.predates_epoch_bumps() {

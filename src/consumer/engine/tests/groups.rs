@@ -32,6 +32,7 @@ pub(super) fn commit_result(code: i16) -> OffsetCommitResponse {
     let partition = OffsetCommitResponsePartition::default().with_error_code(code);
     let topic = OffsetCommitResponseTopic::default()
         .with_name(topic_name("t"))
+        .with_topic_id(TOPIC_ID)
         .with_partitions(vec![partition]);
     OffsetCommitResponse::default().with_topics(vec![topic])
 }
@@ -372,6 +373,39 @@ fn offsets_of_a_deleted_topic_never_reach_its_successor() {
         sim.within::<OffsetCommitRequest>(Duration::from_secs(5))
             .is_none()
     );
+}
+
+#[test]
+fn a_commit_names_the_topic_that_was_read_and_its_refusal_reveals_the_successor() {
+    let mut sim = Sim::follower(group());
+    sim.topic_id = uuid::Uuid::from_u128(8);
+    let pending = sim.consumer.commit();
+    let refusal = commit_result(ResponseError::UnknownTopicId.code());
+    let request = sim.serve::<OffsetCommitRequest>(refusal);
+    assert_eq!(request.topics[0].topic_id, TOPIC_ID);
+    let error = pending.now_or_never().unwrap().unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::UnknownTopic);
+    let beginning = sim.within::<ListOffsetsRequest>(Duration::from_secs(1));
+    assert!(beginning.is_some());
+}
+
+#[test]
+fn the_last_commit_of_a_topic_that_is_no_longer_read_has_its_id_too() {
+    let mut sim = Sim::assigned(group(), 1, Offset::Committed);
+    sim.read_two();
+    drop(sim.consumer.unsubscribe());
+    let request = sim.expect::<OffsetCommitRequest>().request;
+    assert_eq!(request.topics[0].topic_id, TOPIC_ID);
+}
+
+#[test]
+fn a_commit_that_is_ordered_as_the_successor_appears_does_not_reach_it() {
+    let mut sim = Sim::follower(group());
+    sim.topic_id = uuid::Uuid::from_u128(8);
+    sim.announce();
+    drop(sim.consumer.commit());
+    let commit = sim.within::<OffsetCommitRequest>(Duration::from_secs(5));
+    assert!(commit.is_none());
 }
 
 #[test]
