@@ -346,8 +346,10 @@ impl Engine {
             .into_iter()
             .map(|(offset, _)| offset)
             .collect();
-        for offset in offsets.iter().filter(|_| result.is_err()) {
-            if let Ok(lane) = stock.lane(&offset.source()) {
+        for offset in &offsets {
+            if result.is_ok() {
+                self.history.note_commit(&offset.topic);
+            } else if let Ok(lane) = stock.lane(&offset.source()) {
                 lane.offered = None;
             }
         }

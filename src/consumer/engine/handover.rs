@@ -52,6 +52,7 @@ impl Engine {
             tracing::warn!(partitions = ?lost, "this member has lost its partitions");
             stock.counts.lost_partitions += lost.len() as u64;
             release(stock, &lost);
+            self.history.note_absence();
             self.handover = None;
             // Hooks run in order, so the next assignment's waits for this one.
             self.call(

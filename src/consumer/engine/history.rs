@@ -3,6 +3,9 @@
 //! A partition without an offset in a group that has others was added later, and all its records
 //! are owed. A member looks before it joins, so that it does not take the first commits of those
 //! that start with it for the group's past.
+//!
+//! A broker deletes a group along with its last expired offset, so it can't say that there was one.
+//! Only a consumer that has been running since knows.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -18,6 +21,9 @@ use crate::consumer::stock::{Mode, Stock};
 pub(super) struct History {
     /// The topics that the group had offsets for, once that is known.
     topics: Option<BTreeSet<Arc<str>>>,
+    /// The topics that this consumer has ever known the group to have offsets for.
+    ever: BTreeSet<Arc<str>>,
+    has_warned: bool,
     is_asking: bool,
     retry_at: Option<Instant>,
     failures: u32,
@@ -26,6 +32,19 @@ pub(super) struct History {
 impl History {
     pub(super) fn forget(&mut self) {
         self.topics = None;
+    }
+
+    pub(super) fn note_commit(&mut self, topic: &str) {
+        if !self.ever.contains(topic) {
+            self.ever.insert(topic.into());
+        }
+    }
+
+    /// The member has lost its partitions. The group's offsets may expire before it is back.
+    pub(super) fn note_absence(&mut self) {
+        if let Some(topics) = &mut self.topics {
+            topics.clone_from(&self.ever);
+        }
     }
 }
 
@@ -56,7 +75,9 @@ impl Engine {
         self.history.is_asking = false;
         match offsets.topics() {
             Ok(topics) => {
-                (self.history.topics, self.history.failures) = (Some(topics), 0);
+                let history = &mut self.history;
+                history.ever.extend(topics);
+                (history.topics, history.failures) = (Some(history.ever.clone()), 0);
                 self.pass_subscription();
             }
             Err(setback) if setback.passes => {
@@ -84,6 +105,18 @@ impl Engine {
         self.may_start_at_end()
             && !self.topics.is_new(partition)
             && !self.history.topics.as_ref().is_some_and(has_read)
+    }
+
+    /// This is the only sign that a group's offsets have expired.
+    pub(super) fn warn_of_new_group(&mut self) {
+        if let Some(group) = &self.shared.settings.group_id
+            && !std::mem::replace(&mut self.history.has_warned, true)
+        {
+            tracing::warn!(
+                group,
+                "the group is new, or its offsets have expired, so it starts at the end; with auto.offset.reset=earliest it would read what is there"
+            );
+        }
     }
 
     fn may_start_at_end(&self) -> bool {

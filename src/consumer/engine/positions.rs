@@ -150,6 +150,8 @@ impl Engine {
                 // After a rewind, today's end would lie past records that were never finished.
                 if let (Some(origin), stamp) = (lane.upstream.origin, lane.stamp) {
                     self.arrive(stock, stamp, Point::at(origin));
+                } else if self.shared.settings.offset_reset.is_none() {
+                    self.warn_of_new_group();
                 }
             }
         }

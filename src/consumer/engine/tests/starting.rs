@@ -66,6 +66,29 @@ fn the_commits_of_members_that_start_with_it_do_not_make_the_group_old() {
 }
 
 #[test]
+fn a_group_whose_offsets_expire_while_its_consumer_is_away_is_not_taken_for_new() {
+    let started = |sim: &mut Sim| {
+        assert_eq!(sim.start(), END);
+        sim.serve::<OffsetCommitRequest>(commit_result(0));
+    };
+    let mut member = Sim::new(group(), 1);
+    member.consumer.subscribe(["t"]).unwrap();
+    member.follow(1, &[partition(0)]);
+    started(&mut member);
+    member.rebuff(ResponseError::UnknownMemberId);
+    member.follow(1, &[partition(0)]);
+    assert_eq!(member.start(), BEGINNING);
+
+    let mut alone = Sim::assigned(group(), 1, Offset::Committed);
+    started(&mut alone);
+    drop(alone.consumer.unsubscribe());
+    alone.run();
+    let again = [(partition(0), Offset::Committed)];
+    alone.consumer.assign(again).unwrap();
+    assert_eq!(alone.start(), BEGINNING);
+}
+
+#[test]
 fn a_new_groups_start_is_committed_before_its_partition_is_passed_on() {
     let mut sim = Sim::new(group().auto_commit(false), 1);
     sim.consumer.subscribe(["t"]).unwrap();
