@@ -13,7 +13,8 @@ use kafka_protocol::messages::{
 };
 use kafka_protocol::protocol::StrBytes;
 
-use super::{Ask, Kind, Member, Notice, Standing};
+use super::exchange::Kind;
+use super::{Ask, Member, Notice, Standing};
 use crate::TopicPartition;
 use crate::cluster::Metadata;
 use crate::consumer::engine::clock::{Clock, millis};
