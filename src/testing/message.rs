@@ -20,7 +20,6 @@ macro_rules! apis {
         }
 
         #[derive(Debug, Clone)]
-        #[allow(dead_code, reason = "an ApiVersions request says nothing that its answer depends on")]
         pub(crate) enum Body {
             $($api($request),)*
         }

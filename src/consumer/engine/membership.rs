@@ -41,6 +41,12 @@ impl Engine {
         self.unsubscribing.push(answer);
     }
 
+    pub(super) fn confirm_unsubscribing(&mut self) {
+        for answer in self.unsubscribing.drain(..) {
+            answer.send(Ok(()));
+        }
+    }
+
     pub(super) fn leave(&mut self) {
         (self.topics.subscription, self.topics.subscribed) = (None, None);
         self.topics.reconsider();
@@ -63,10 +69,7 @@ impl Engine {
         }
         self.step_handover(stock);
         let Some(member) = &self.member else {
-            return self
-                .unsubscribing
-                .drain(..)
-                .for_each(|answer| answer.send(Ok(())));
+            return self.confirm_unsubscribing();
         };
         // The generation comes with the assignment, under one lock.
         if stock
@@ -80,9 +83,7 @@ impl Engine {
             if stock.mode == Mode::Subscribed {
                 stock.mode = Mode::Idle;
             }
-            self.unsubscribing
-                .drain(..)
-                .for_each(|answer| answer.send(Ok(())));
+            self.confirm_unsubscribing();
         }
     }
 

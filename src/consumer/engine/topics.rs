@@ -60,9 +60,7 @@ impl Topics {
 
 impl Engine {
     pub(super) fn subscribe(&mut self, stock: &mut Stock, subscription: Subscription) {
-        self.unsubscribing
-            .drain(..)
-            .for_each(|answer| answer.send(Ok(())));
+        self.confirm_unsubscribing();
         stock.mode = Mode::Subscribed;
         self.cluster
             .list_all_topics(matches!(subscription, Subscription::Pattern(_)));

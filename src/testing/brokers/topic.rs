@@ -222,8 +222,7 @@ impl Partition {
 }
 
 pub(super) fn is_legal(name: &str) -> bool {
-    let legal = |byte: u8| byte.is_ascii_alphanumeric() || b"._-".contains(&byte);
-    !matches!(name, "" | "." | "..") && name.len() <= 249 && name.bytes().all(legal)
+    crate::topic::check_name(name).is_ok()
 }
 
 fn missing(name: &str) -> ! {
