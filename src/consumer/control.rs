@@ -45,7 +45,14 @@ impl Consumer {
         &self,
         topics: impl IntoIterator<Item = impl AsRef<str>>,
     ) -> Result<(), Error> {
-        let checked = |topic: &str| check_name(topic).map(|()| topic.into());
+        let checked = |topic: &str| match check_name(topic) {
+            // That is how librdkafka marks a pattern.
+            Err(error) if topic.starts_with('^') => {
+                let advice = "give a pattern to subscribe_pattern, which matches whole names";
+                Err(error.causing(error.kind(), advice))
+            }
+            checked => checked.map(|()| topic.into()),
+        };
         let topics: std::collections::BTreeSet<_> = topics
             .into_iter()
             .map(|topic| checked(topic.as_ref()))

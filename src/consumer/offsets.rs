@@ -20,7 +20,7 @@ impl Consumer {
     pub fn commit(&self) -> Pending<()> {
         self.finish_poll();
         self.ask(self.need_group(), |answer, stock| {
-            Order::Commit(stock.commit_finished(Purpose::Awaited(answer), |_, _| true))
+            Order::Commit(stock.commit_all(Purpose::Awaited(answer)))
         })
     }
 
@@ -28,7 +28,7 @@ impl Consumer {
     pub fn commit_then(&self, callback: impl FnOnce(Result<(), Error>) + Send + 'static) {
         self.finish_poll();
         self.commit_in_background(self.need_group(), callback, |purpose, stock| {
-            stock.commit_finished(purpose, |_, _| true)
+            stock.commit_all(purpose)
         });
     }
 
@@ -196,6 +196,22 @@ impl Consumer {
                 .check()
                 .and(Offset::At(offset.offset).check())
         })
+    }
+}
+
+impl Stock {
+    fn commit_all(&mut self, purpose: Purpose) -> Commit {
+        self.warn_of_unmarked();
+        self.commit_finished(purpose, |_, _| true)
+    }
+
+    /// Names at most one partition, and none twice.
+    pub(super) fn warn_of_unmarked(&mut self) {
+        let mut lanes = self.lanes.values_mut();
+        let stuck = lanes.find_map(|lane| lane.progress.has_got_stuck().then_some(&lane.source));
+        if let Some(partition) = stuck {
+            tracing::warn!(%partition, "a record was dropped without being marked done(), so no commit can pass it; mark every record of a stream, or turn enable.auto.commit off and use commit_offsets");
+        }
     }
 }
 

@@ -10,6 +10,7 @@ use super::marks::{Marks, Point};
 pub(super) struct Progress {
     blocks: Vec<Arc<Marks>>,
     sweep_at: usize,
+    was_stuck: bool,
 }
 
 impl Progress {
@@ -35,12 +36,12 @@ impl Progress {
         self.first_unfinished().is_some() && !is_abandoned(&self.blocks[0])
     }
 
-    /// Whether a record was let go unfinished.
-    pub(super) fn is_stuck(&mut self) -> bool {
+    /// Whether a record was let go unfinished. It says so once.
+    pub(super) fn has_got_stuck(&mut self) -> bool {
         self.sweep();
-        self.blocks
-            .first()
-            .is_some_and(|marks| is_abandoned(marks) && marks.first_unfinished().is_some())
+        let is_stuck =
+            |marks: &Arc<Marks>| is_abandoned(marks) && marks.first_unfinished().is_some();
+        self.blocks.first().is_some_and(is_stuck) && !std::mem::replace(&mut self.was_stuck, true)
     }
 
     /// Forgets finished blocks, and those behind a record that nobody can finish any more. So
@@ -89,7 +90,7 @@ mod tests {
         (1..1000).for_each(|offset| hand_out(&mut progress, offset).mark(0..1));
         assert!(progress.blocks.len() < 10);
         assert_eq!(progress.first_unfinished(), Some(Point::at(0)));
-        assert!(progress.may_advance());
+        assert!(progress.may_advance() && !progress.has_got_stuck());
         slow.mark(0..1);
         assert_eq!(progress.first_unfinished(), None);
     }
@@ -110,5 +111,6 @@ mod tests {
         assert!(progress.blocks.len() < 10);
         assert_eq!(progress.first_unfinished(), Some(Point::at(0)));
         assert!(!progress.may_advance());
+        assert!(progress.has_got_stuck() && !progress.has_got_stuck());
     }
 }

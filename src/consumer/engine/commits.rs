@@ -47,7 +47,6 @@ pub(super) struct Commits {
     cause: Option<Error>,
     last_automatic: Instant,
     last_renewal: Instant,
-    warned_of_unmarked: bool,
 }
 
 struct Entry {
@@ -69,7 +68,6 @@ impl Commits {
             cause: None,
             last_automatic: now,
             last_renewal: now,
-            warned_of_unmarked: false,
         }
     }
 
@@ -173,15 +171,7 @@ impl Engine {
                 .values_mut()
                 .for_each(|lane| lane.offered = None);
         }
-        if !commits.warned_of_unmarked {
-            let mut lanes = stock.lanes.values_mut();
-            if let Some(partition) =
-                lanes.find_map(|lane| lane.progress.is_stuck().then_some(&lane.source))
-            {
-                commits.warned_of_unmarked = true;
-                tracing::warn!(%partition, "a record was dropped without being marked done(), so no commit can pass it; mark each record of a stream, or turn enable.auto.commit off");
-            }
-        }
+        stock.warn_of_unmarked();
         stock.commit_progress(|lane| !lane.in_transit);
         self.read_orders(stock);
     }

@@ -96,6 +96,13 @@ impl Sim {
 }
 
 #[test]
+fn a_pattern_among_topics_is_refused_with_advice() {
+    let error = Sim::new(group(), 1).consumer.subscribe(["^t"]).unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::InvalidTopic);
+    assert!(error.to_string().contains("subscribe_pattern"), "{error}");
+}
+
+#[test]
 fn a_commit_that_is_retried_never_undoes_a_later_one() {
     let mut sim = Sim::new(group(), 1);
     let commit = |sim: &Sim, offset| {
