@@ -30,6 +30,7 @@ pub(crate) enum Channel {
     Coordinator,
     /// A broker may sit on a fetch until there are records.
     Fetch,
+    SecondFetch,
 }
 
 pub(super) enum Report<T> {

@@ -47,7 +47,8 @@ impl<T> Cluster<T> {
         };
         // An idle consumer always has a fetch waiting, and needs no timer for that.
         let watched = self.connections.iter().filter(|(route, connection)| {
-            route.channel != Channel::Fetch && connection.hold_until.is_none()
+            !matches!(route.channel, Channel::Fetch | Channel::SecondFetch)
+                && connection.hold_until.is_none()
         });
         watched
             .filter_map(|(route, connection)| {

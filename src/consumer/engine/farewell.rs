@@ -3,8 +3,9 @@
 
 use std::time::{Duration, Instant};
 
+use super::fetcher::FetcherId;
 use super::{Engine, Token};
-use crate::cluster::{Channel, Route};
+use crate::cluster::Channel;
 
 /// How long closing waits for this. Nothing is lost without it.
 const PATIENCE: Duration = Duration::from_millis(500);
@@ -13,26 +14,22 @@ impl Engine {
     /// Says whether the consumer, which began closing at `since`, has no more to wait for.
     pub(super) fn close_sessions(&mut self, since: Instant) -> bool {
         let mut is_done = true;
-        for (node, broker) in &mut self.brokers {
-            let Some(known) = self.cluster.metadata.route(*node) else {
+        for (id, fetcher) in &mut self.fetchers {
+            let Some(mut route) = id.route(&self.cluster.metadata) else {
                 continue;
             };
             // A session belongs to no connection, and a fetch that waits would hold this one up.
-            let route = Route {
-                address: known.address.clone(),
-                channel: match broker.reserved {
-                    Some(_) => Channel::Data,
-                    None => Channel::Fetch,
-                },
-            };
+            if fetcher.reserved.is_some() {
+                route.channel = Channel::Data;
+            }
             if self.cluster.route_error(&route).is_some() {
                 continue;
             }
-            if broker.reserved.is_some() && broker.session.is_opening() {
+            if fetcher.reserved.is_some() && fetcher.session.is_opening() {
                 is_done = false;
-            } else if let Some(request) = broker.session.last_request() {
-                let (token, now) = (Token::SessionClosed(*node), self.clock.now);
-                broker.is_closing = broker.is_closing
+            } else if let Some(request) = fetcher.session.last_request() {
+                let (token, now) = (Token::SessionClosed(*id), self.clock.now);
+                fetcher.is_closing = fetcher.is_closing
                     || (self.cluster.send(&route, 10..=17, token, now, |_| request))
                         .unwrap_or(false);
                 is_done = false;
@@ -41,7 +38,7 @@ impl Engine {
         is_done || self.clock.has_come(since + PATIENCE)
     }
 
-    pub(super) fn on_session_closed(&mut self, node: i32) {
-        self.brokers.remove(&node);
+    pub(super) fn on_session_closed(&mut self, id: FetcherId) {
+        self.fetchers.remove(&id);
     }
 }

@@ -1,6 +1,6 @@
 //! Decides what to fetch from whom, within the memory bound.
 //!
-//! Each broker has one fetch in flight, and gets the next as soon as that is answered, before any
+//! Each [fetcher](super::fetcher) has one fetch in flight, and gets the next as soon as that is answered, before any
 //! record is decoded. A fetch reserves what it asks for. A lane is left out while it has its share
 //! queued, so that one unread partition does not fill the memory.
 
@@ -10,12 +10,13 @@ use std::time::{Duration, Instant};
 use kafka_protocol::messages::FetchRequest;
 
 use super::clock::millis;
-use super::session::{FIRST_WITH_IDS, Session, Wanted};
+use super::fetcher::FetcherId;
+use super::session::{FIRST_WITH_IDS, Wanted};
 use super::{Engine, Token};
 use crate::TopicPartition;
-use crate::cluster::{Channel, Route};
+
 use crate::consumer::lane::Lane;
-use crate::consumer::meter::Charge;
+
 use crate::consumer::stock::Stock;
 
 /// The shortest that a broker is told to wait, for the sake of a lane that may soon want records.
@@ -23,30 +24,9 @@ const SHORTEST_WAIT: Duration = Duration::from_millis(5);
 /// Under pressure, a stream that has not been read for this long loses its prefetch.
 const NEGLECT: Duration = Duration::from_millis(500);
 
-/// From this round trip on, fetches are larger while the readers keep running out.
-const FAR: Duration = Duration::from_millis(3);
-
-#[derive(Default)]
-pub(super) struct Broker {
-    pub session: Session,
-    /// The memory of the fetch in flight.
-    pub reserved: Option<Charge>,
-    pub retry_at: Option<Instant>,
-    pub failures: u32,
-    /// It has been told to close the session.
-    pub is_closing: bool,
-    /// The number of its last fetch, and when that was sent.
-    turn: u64,
-    sent_at: Option<Instant>,
-}
-
-impl Broker {
-    /// Whether the answer to its fetch, of `len` bytes, is large and took longer than copying it does.
-    pub(super) fn is_far(&self, len: usize, now: Instant) -> bool {
-        let copying = Duration::from_nanos(len as u64 * 2 / 5);
-        len >= 1 << 20 && self.sent_at.is_some_and(|sent| sent + copying + FAR < now)
-    }
-}
+/// A second fetcher must leave every fetch this large. Smaller ones cost a broker more, and show
+/// less of a [doubtful transaction](crate::consumer::aborted).
+const SMALLEST_HALF: usize = 2 << 20;
 
 struct Plan {
     /// Each with when it was last served.
@@ -67,51 +47,62 @@ impl Engine {
         let most = settings.fetch_max_bytes as usize;
         let mut plans: Vec<_> = self.plan(stock, share).into_iter().collect();
         // Brokers that have nothing to send hold their reservations for long: half at most.
-        let sources = plans.len()
-            + self
-                .brokers
-                .values()
-                .filter(|broker| broker.reserved.is_some())
-                .count();
-        // Small fetches stay in the caches. Only large ones keep up with the readers from far away.
-        let parts = if self.is_far { 3 } else { 8 };
-        let size = most.min(limit / (2 * sources).max(parts)).max(1);
-        plans.sort_by_key(|(node, _)| self.brokers.get(node).map(|broker| broker.turn));
-        for (node, plan) in plans {
+        let in_flight = self.fetchers.values().filter(|it| it.reserved.is_some());
+        let sources = plans.len() + in_flight.count();
+        plans.sort_by_key(|(id, _)| self.fetchers.get(id).map(|fetcher| fetcher.turn));
+        for (id, plan) in plans {
+            // Small fetches stay in the caches. Only large ones keep up with the readers from afar.
+            let is_far = self.fetchers.get(&id).is_some_and(|fetcher| fetcher.is_far);
+            let parts = if is_far { 3 } else { 8 };
+            let size = most.min(limit / (2 * sources).max(parts)).max(1);
             if plan.wanted.is_empty() {
                 stock.alarm.queued = Some(share);
             } else if self.make_room(stock, limit - size) {
-                self.send_fetch(stock, node, plan, size);
+                self.send_fetch(stock, id, plan, size);
             } else {
                 stock.alarm.fetched = Some(limit - size);
             }
         }
     }
 
-    /// What each broker without a fetch in flight could be asked for.
-    fn plan(&mut self, stock: &mut Stock, share: usize) -> BTreeMap<i32, Plan> {
-        let (mut plans, now) = (BTreeMap::new(), self.clock.now);
-        for lane in stock
-            .lanes
-            .values_mut()
-            .filter(|lane| !lane.paused && !lane.leaving && !lane.failed && !lane.dormant)
-        {
+    /// The lanes that have a leader, by the fetcher that serves them.
+    fn deal<'a>(&mut self, stock: &'a mut Stock) -> Vec<(FetcherId, &'a mut Lane)> {
+        let mut by_node = BTreeMap::<i32, Vec<_>>::new();
+        for lane in stock.lanes.values_mut() {
             let upstream = &mut lane.upstream;
-            let Some((leader, leader_epoch)) = upstream.leader else {
+            let Some((leader, _)) = upstream.leader else {
                 continue;
             };
             upstream.replica.take_if(|(node, until)| {
-                *until <= now || self.cluster.metadata.route(*node).is_none()
+                *until <= self.clock.now || self.cluster.metadata.route(*node).is_none()
             });
             let node = upstream.replica.map_or(leader, |(node, _)| node);
-            if self
-                .brokers
-                .get(&node)
-                .is_some_and(|broker| broker.reserved.is_some())
-            {
+            by_node.entry(node).or_default().push(lane);
+        }
+        let has_room = stock.memory.fetched / 2 >= 2 * by_node.len() * SMALLEST_HALF;
+        let mut dealt = Vec::new();
+        for (node, lanes) in by_node {
+            let halves = has_room && lanes.len() > 1 && self.halves(node);
+            let ids = [false, halves].map(|is_second| FetcherId { node, is_second });
+            dealt.extend(ids.into_iter().cycle().zip(lanes));
+        }
+        dealt
+    }
+
+    /// What each fetcher without a fetch in flight could ask for.
+    fn plan(&mut self, stock: &mut Stock, share: usize) -> BTreeMap<FetcherId, Plan> {
+        let (mut plans, now) = (BTreeMap::new(), self.clock.now);
+        for (id, lane) in self.deal(stock) {
+            let is_busy = self
+                .fetchers
+                .get(&id)
+                .is_some_and(|it| it.reserved.is_some());
+            let rests = lane.paused || lane.leaving || lane.failed || lane.dormant;
+            let upstream = &lane.upstream;
+            let Some((_, leader_epoch)) = upstream.leader.filter(|_| !is_busy && !rests) else {
                 continue;
-            }
-            let plan = plans.entry(node).or_insert_with(|| Plan {
+            };
+            let plan = plans.entry(id).or_insert_with(|| Plan {
                 wanted: Vec::new(),
                 wait: self.shared.settings.fetch_max_wait,
             });
@@ -171,24 +162,15 @@ impl Engine {
         stock.fetched.used() <= most
     }
 
-    fn send_fetch(&mut self, stock: &mut Stock, node: i32, mut plan: Plan, size: usize) {
+    fn send_fetch(&mut self, stock: &mut Stock, id: FetcherId, mut plan: Plan, size: usize) {
         let (settings, now) = (&self.shared.settings, self.clock.now);
-        let broker = self.brokers.entry(node).or_default();
-        let Some(address) = self
-            .cluster
-            .metadata
-            .route(node)
-            .map(|route| route.address.clone())
-        else {
+        let fetcher = self.fetchers.entry(id).or_default();
+        let Some(route) = id.route(&self.cluster.metadata) else {
             return;
         };
-        if !self.clock.is_past(broker.retry_at) {
+        if !self.clock.is_past(fetcher.retry_at) {
             return;
         }
-        let route = Route {
-            address,
-            channel: Channel::Fetch,
-        };
         let has_ids = plan
             .wanted
             .iter()
@@ -201,7 +183,7 @@ impl Engine {
                 .drain(..)
                 .map(|(_, source, wanted)| (source, wanted))
                 .collect();
-            (broker
+            (fetcher
                 .session
                 .request(version, wanted, settings.partition_fetch_bytes))
             .with_max_wait_ms(millis(plan.wait))
@@ -212,13 +194,13 @@ impl Engine {
         };
         match self
             .cluster
-            .send(&route, versions, Token::Fetch(node), now, build)
+            .send(&route, versions, Token::Fetch(id), now, build)
         {
             Ok(true) => {
                 self.cluster.allow(&route, plan.wait);
                 self.fetches += 1;
-                broker.sent_at = Some(now);
-                (broker.reserved, broker.turn) = (Some(stock.fetched.charge(size)), self.fetches);
+                fetcher.sent_at = Some(now);
+                (fetcher.reserved, fetcher.turn) = (Some(stock.fetched.charge(size)), self.fetches);
             }
             // A replica that can't be reached is not worth waiting for.
             Ok(false) if self.cluster.route_error(&route).is_some() => {

@@ -6,6 +6,7 @@ use kafka_protocol::messages::fetch_response::PartitionData;
 use kafka_protocol::messages::{FetchRequest, FetchResponse};
 
 use super::Engine;
+use super::fetcher::FetcherId;
 use super::positions::Setback;
 use super::session::{Session, Wanted};
 use crate::TopicPartition;
@@ -27,11 +28,12 @@ struct Arrival<'a> {
 }
 
 impl Engine {
-    pub(super) fn on_fetch(&mut self, shared: &Shared, node: i32, reply: Reply) {
-        let Some(mut broker) = self.brokers.remove(&node) else {
+    pub(super) fn on_fetch(&mut self, shared: &Shared, id: FetcherId, reply: Reply) {
+        let Some(mut fetcher) = self.fetchers.remove(&id) else {
             return;
         };
-        let len = reply.as_ref().map_or(0, |reply| reply.len());
+        let (node, len) = (id.node, reply.as_ref().map_or(0, |reply| reply.len()));
+        fetcher.last_len = len;
         let response = reply
             .and_then(|reply| reply.decode::<FetchRequest>())
             .map_err(|failure| failure.error);
@@ -45,33 +47,33 @@ impl Engine {
             );
         match response {
             Ok(response) => {
-                broker.session.advance(response.session_id);
-                broker.failures = 0;
-                let arrivals = read(&mut broker.session, &response, shared.settings.isolation);
+                fetcher.session.advance(response.session_id);
+                fetcher.failures = 0;
+                let arrivals = read(&mut fetcher.session, &response, shared.settings.isolation);
                 let stock = &mut *shared.lock();
-                self.is_far = broker.is_far(len, self.clock.now)
-                    && stock.lanes.values().all(Lane::is_drained);
+                fetcher.is_far =
+                    fetcher.was_slow(self.clock.now) && stock.lanes.values().all(Lane::is_drained);
                 self.take_hints(&response);
                 self.stock_up(stock, node, arrivals, len);
-                self.note_ends(stock, &broker.session);
+                self.note_ends(stock, &fetcher.session);
             }
             Err(error) => {
-                broker.session.restart();
+                fetcher.session.restart();
                 // A session that the broker has dropped is opened again at once.
-                broker.retry_at = self
-                    .retry_time(broker.failures)
-                    .filter(|_| broker.failures > 0);
-                broker.failures = broker.failures.saturating_add(1);
+                fetcher.retry_at = self
+                    .retry_time(fetcher.failures)
+                    .filter(|_| fetcher.failures > 0);
+                fetcher.failures = fetcher.failures.saturating_add(1);
                 tracing::debug!(broker = node, %error, "a fetch failed");
                 self.cluster.count_failed_fetch(node, is_answered);
-                if broker.failures == 8 && error.connect_cause().is_none() {
+                if fetcher.failures == 8 && error.connect_cause().is_none() {
                     shared.lock().report(error);
                 }
                 self.cluster.doubt_everything();
             }
         }
-        broker.reserved = None;
-        self.brokers.insert(node, broker);
+        fetcher.reserved = None;
+        self.fetchers.insert(id, fetcher);
     }
 
     fn take_hints(&mut self, response: &FetchResponse) {

@@ -11,6 +11,7 @@ mod coordinator;
 mod farewell;
 mod fetch;
 mod fetched;
+mod fetcher;
 mod group;
 mod handover;
 mod history;
@@ -36,7 +37,7 @@ use self::clock::Clock;
 use self::close::Closing;
 use self::commits::Commits;
 use self::coordinator::Search;
-use self::fetch::Broker;
+use self::fetcher::{Fetcher, FetcherId};
 use self::group::Member;
 use self::handover::Handover;
 use self::history::History;
@@ -67,15 +68,15 @@ enum Token {
     Committed(committed::Asker),
     Lookup(Vec<lookups::Lookup>),
     Truncation(Vec<truncation::Check>),
-    Fetch(i32),
-    SessionClosed(i32),
+    Fetch(FetcherId),
+    SessionClosed(FetcherId),
 }
 
 struct Engine {
     shared: Arc<Shared>,
     cluster: Cluster<Token>,
     topics: Topics,
-    brokers: BTreeMap<i32, Broker>,
+    fetchers: BTreeMap<FetcherId, Fetcher>,
     /// Counts fetches, to take turns by.
     fetches: u64,
     coordinator: Option<Search>,
@@ -91,8 +92,6 @@ struct Engine {
     is_finished: bool,
     /// A link has had an event since the last step.
     has_events: bool,
-    /// The last fetch came from afar, and found the readers with nothing left.
-    is_far: bool,
     /// There may be more to decode ahead.
     is_decoding: bool,
     clock: Clock,
@@ -119,7 +118,7 @@ impl Engine {
             cluster: Cluster::new(settings.client.clone(), MAX_IN_FLIGHT, rng.fork())
                 .counting_in(shared.cluster_tally.clone()),
             topics: Topics::default(),
-            brokers: BTreeMap::new(),
+            fetchers: BTreeMap::new(),
             fetches: 0,
             coordinator: group.map(|id| Search::new(id)),
             history: History::default(),
@@ -134,7 +133,7 @@ impl Engine {
             closing: None,
             is_finished: false,
             has_events: true,
-            is_far: false,
+
             is_decoding: false,
             clock: Clock::at(now),
             rng,
@@ -149,7 +148,7 @@ impl Engine {
         while let Some(news) = self.cluster.next_news(now) {
             match news {
                 // These two do their heavy work without the lock.
-                News::Reply(Token::Fetch(node), reply) => self.on_fetch(&shared, node, reply),
+                News::Reply(Token::Fetch(id), reply) => self.on_fetch(&shared, id, reply),
                 News::Reply(Token::Group(ticket), reply) => self.on_group_reply(ticket, reply),
                 news => self.on_news(&mut shared.lock(), news),
             }
@@ -205,7 +204,7 @@ impl Engine {
             Token::Committed(asker) => self.on_committed(stock, asker, reply),
             Token::Lookup(lookups) => self.on_lookup(stock, lookups, reply),
             Token::Truncation(checks) => self.on_truncation_check(stock, checks, reply),
-            Token::SessionClosed(node) => self.on_session_closed(node),
+            Token::SessionClosed(id) => self.on_session_closed(id),
             Token::Fetch(_) | Token::Group(_) => unreachable!("they are handled without the lock"),
         }
     }

@@ -45,6 +45,7 @@ pub struct Sim {
     pub coordinator: i32,
     /// The topics that the group has offsets for.
     pub history: Vec<&'static str>,
+    pub refuses_links: bool,
     ports: BTreeMap<LinkId, u16>,
     unanswered: Vec<(LinkId, Bytes)>,
 }
@@ -79,6 +80,7 @@ impl Sim {
             others: Vec::new(),
             coordinator: 2,
             history: Vec::new(),
+            refuses_links: false,
             ports: BTreeMap::new(),
             unanswered: Vec::new(),
         }
@@ -127,6 +129,7 @@ impl Sim {
 
     fn obey(&mut self, link: LinkId, command: Command) {
         match command {
+            Command::Open(_) if self.refuses_links => self.reset(link),
             Command::Open(address) => {
                 self.ports.insert(link, address.port);
                 let apis = (0..100)
@@ -299,12 +302,13 @@ impl Sim {
     }
 
     pub fn hang_up<R>(&mut self, asked: Asked<R>) {
-        self.engine.handle(
-            asked.link,
-            Event::Closed(ConnectError::new(ConnectCause::Reset, "reset")),
-            self.now,
-        );
+        self.reset(asked.link);
         self.run();
+    }
+
+    fn reset(&mut self, link: LinkId) {
+        let error = ConnectError::new(ConnectCause::Reset, "reset");
+        self.engine.handle(link, Event::Closed(error), self.now);
     }
 
     /// The offsets that one poll returns at once.

@@ -1,5 +1,6 @@
 //! Tests of the engine, on the [scripted brokers](super::sim).
 
+mod fetchers;
 mod fetching;
 mod groups;
 mod membership;
