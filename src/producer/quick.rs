@@ -4,7 +4,7 @@
 //! the record untouched.
 
 use super::Record;
-use super::accumulator::{Target, Ticket, prefetch};
+use super::accumulator::{Draft, Target, Ticket, prefetch};
 use super::chain::partitioner::Placement;
 use super::shared::Shared;
 use crate::protocol::record::Body;
@@ -65,7 +65,7 @@ impl Shared {
                 };
                 self.chain.partitioning.choose_builtin(
                     &placement,
-                    record.len() + 6,
+                    Draft::small(record.len(), 0, false).len(),
                     &mut known.sticky,
                 )?
             }

@@ -64,7 +64,7 @@ impl Draft {
     }
 
     #[inline(always)]
-    pub(super) fn small(body_len: usize, timestamp: i64, pinned: bool) -> Self {
+    pub(crate) fn small(body_len: usize, timestamp: i64, pinned: bool) -> Self {
         Self {
             body_len,
             detached: 0,
