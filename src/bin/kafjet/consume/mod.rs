@@ -34,10 +34,11 @@ const GRACE: Duration = Duration::from_secs(1);
 const CLOSING: Duration = Duration::from_secs(10);
 
 /// A poll's records are written before the next poll, so large polls make large writes.
-const DEFAULTS: [(&str, &str); 3] = [
+const DEFAULTS: [(&str, &str); 4] = [
     ("max.poll.records", "32768"),
     // One partition may fill a fetch, since a broker's time goes mostly into the requests.
     ("max.partition.fetch.bytes", "8388608"),
+    ("buffer.memory", "134217728"),
     ("allow.auto.create.topics", "false"),
 ];
 
