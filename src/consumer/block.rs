@@ -7,7 +7,7 @@ use bytes::Bytes;
 use super::bell::Bell;
 use super::marks::{Marks, Point};
 use crate::TopicPartition;
-use crate::protocol::record::{Body, Headers};
+use crate::protocol::fields::Fields;
 
 pub(super) struct Block {
     pub source: TopicPartition,
@@ -35,17 +35,6 @@ pub(super) struct Entry {
     /// `fields` is about [`Block::edits`].
     pub edited: bool,
 }
-
-/// Where a record's fields are in a buffer, each as a start and a length or count.
-#[derive(Clone, Copy)]
-pub(super) struct Fields {
-    key: (u32, u32),
-    value: (u32, u32),
-    headers: (u32, u32),
-}
-
-/// The length of a null field. No buffer is that long.
-const NULL: u32 = u32::MAX;
 
 impl Block {
     pub(super) fn new(
@@ -98,45 +87,4 @@ impl Entry {
             epoch: self.epoch,
         }
     }
-}
-
-impl Fields {
-    /// `body` must have been read from `buffer`.
-    #[inline(always)]
-    pub(super) fn locate(body: &Body<'_>, buffer: &[u8]) -> Self {
-        let start = |field: &[u8]| (field.as_ptr().addr() - buffer.as_ptr().addr()) as u32;
-        let span = |field: Option<&[u8]>| {
-            field.map_or((0, NULL), |field| (start(field), field.len() as u32))
-        };
-        Self {
-            key: span(body.key),
-            value: span(body.value),
-            headers: (start(body.headers.bytes), body.headers.count),
-        }
-    }
-
-    #[inline]
-    pub(super) fn key<'a>(&self, buffer: &'a [u8]) -> Option<&'a [u8]> {
-        field(buffer, self.key)
-    }
-
-    #[inline]
-    pub(super) fn value<'a>(&self, buffer: &'a [u8]) -> Option<&'a [u8]> {
-        field(buffer, self.value)
-    }
-
-    /// Its bytes run on past the last header; the count ends them.
-    #[inline]
-    pub(super) fn headers<'a>(&self, buffer: &'a [u8]) -> Headers<'a> {
-        let (start, count) = self.headers;
-        Headers {
-            count,
-            bytes: &buffer[start as usize..],
-        }
-    }
-}
-
-#[inline]
-fn field(buffer: &[u8], (start, len): (u32, u32)) -> Option<&[u8]> {
-    (len != NULL).then(|| &buffer[start as usize..start as usize + len as usize])
 }

@@ -7,7 +7,7 @@ use bytes::{Buf, Bytes};
 use thread_local::ThreadLocal;
 
 use super::bell::Bell;
-use super::block::{Block, Entry, Fields};
+use super::block::{Block, Entry};
 use super::chunk::{Chunk, read_batch, unreadable};
 use super::interceptor::{self, Interceptor};
 use super::marks::Point;
@@ -18,7 +18,8 @@ use crate::net::Pool;
 use crate::prefetch;
 use crate::protocol::batch::BatchHeader;
 use crate::protocol::codec::{Codec, Compression};
-use crate::protocol::record::{self, Body, Deltas};
+use crate::protocol::fields::Fields;
+use crate::protocol::record::{self, Deltas};
 use crate::protocol::{WireError, small};
 
 /// A block takes no further batch once this much has been decompressed into it.
@@ -204,12 +205,21 @@ impl Decoder {
 fn index(
     entries: &mut Vec<Entry>,
     header: &BatchHeader,
-    mut records: &[u8],
+    records: &[u8],
     buffer: &[u8],
     from: i64,
 ) -> Result<(), WireError> {
     let (start, mut least) = (entries.len(), 0);
-    let mut add = |(deltas, body): (Deltas, Body<'_>)| {
+    let mut at = records.as_ptr().addr() - buffer.as_ptr().addr();
+    let buffer = &buffer[..at + records.len()];
+    let ahead = records.len();
+    let BatchHeader {
+        base_offset,
+        base_timestamp,
+        leader_epoch,
+        ..
+    } = *header;
+    let mut add = |(deltas, fields, end): (Deltas, Fields, usize)| {
         if deltas.offset < least {
             return Err(WireError::Invalid("record offset"));
         }
@@ -217,29 +227,29 @@ fn index(
         // Another core has read these lines, when they were an earlier block's index.
         prefetch::for_writing(entries.as_ptr().wrapping_add(entries.len() + 48).cast());
         entries.push(Entry {
-            offset: header.base_offset + i64::from(deltas.offset),
-            timestamp: header.base_timestamp.wrapping_add(deltas.timestamp),
-            fields: Fields::locate(&body, buffer),
-            epoch: header.leader_epoch,
+            offset: base_offset + i64::from(deltas.offset),
+            timestamp: base_timestamp.wrapping_add(deltas.timestamp),
+            fields,
+            epoch: leader_epoch,
             log_append_time: false,
             edited: false,
         });
-        Ok(())
+        Ok(end)
     };
     for _ in 0..header.count {
-        match small::read(&mut records) {
+        // The next batch comes from another core while this one is indexed, ready for its checksum.
+        let later = buffer.as_ptr().wrapping_add(at + ahead);
+        prefetch::for_reading(later);
+        prefetch::for_reading(later.wrapping_add(prefetch::LINE));
+        at = match small::read(buffer, at) {
             Some(record) => add(record)?,
-            None => {
-                let (record, rest) = read_any(records)?;
-                add(record)?;
-                records = rest;
-            }
-        }
+            None => add(read_any(buffer, at)?)?,
+        };
     }
     if least > header.last_offset_delta as u32 + 1 {
         return Err(WireError::Invalid("record offset"));
     }
-    if !records.is_empty() {
+    if at < buffer.len() {
         return Err(WireError::Invalid("record count"));
     }
     if header.log_append_time {
@@ -255,7 +265,14 @@ fn index(
 }
 
 /// Out of line, so that the loop over small records keeps its values in registers.
+#[cold]
 #[inline(never)]
-fn read_any(mut input: &[u8]) -> Result<((Deltas, Body<'_>), &[u8]), WireError> {
-    Ok((record::read(&mut input)?, input))
+fn read_any(buffer: &[u8], start: usize) -> Result<(Deltas, Fields, usize), WireError> {
+    let mut rest = &buffer[start..];
+    let (deltas, body) = record::read(&mut rest)?;
+    Ok((
+        deltas,
+        Fields::locate(&body, buffer),
+        buffer.len() - rest.len(),
+    ))
 }

@@ -5,8 +5,9 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
-use super::block::{Entry, Fields};
+use super::block::Entry;
 use crate::error::{BoxError, survive};
+use crate::protocol::fields::Fields;
 use crate::protocol::record::{Body, Headers};
 use crate::{PartitionOffset, TopicPartition};
 

@@ -39,10 +39,18 @@ impl Point {
 }
 
 impl Marks {
-    pub(super) fn new(points: impl ExactSizeIterator<Item = Point>, bell: Arc<Bell>) -> Self {
+    /// The offsets of `points` rise, and their epochs never fall.
+    pub(super) fn new(
+        points: impl ExactSizeIterator<Item = Point> + DoubleEndedIterator + Clone,
+        bell: Arc<Bell>,
+    ) -> Self {
         let len = points.len() as u32;
+        let ends = points.clone().next().zip(points.clone().next_back());
+        let is_one_run = ends.is_some_and(|(first, last)| {
+            first.epoch == last.epoch && last.offset - first.offset + 1 == i64::from(len)
+        });
         let (mut runs, mut expected) = (Vec::new(), None);
-        for (index, point) in (0..).zip(points) {
+        for (index, point) in (0..if is_one_run { 1 } else { len }).zip(points) {
             if expected != Some(point) {
                 runs.push((index, point));
             }

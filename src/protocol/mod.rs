@@ -4,6 +4,7 @@
 
 pub(crate) mod batch;
 pub(crate) mod codec;
+pub(crate) mod fields;
 pub(crate) mod frame;
 pub(crate) mod group;
 mod guard;

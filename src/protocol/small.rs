@@ -2,8 +2,9 @@
 //!
 //! The bytes are those of [`record`](super::record), which takes about twice as many instructions.
 
+use super::fields::{Fields, NULL};
 use super::record::{Body, Deltas, Headers, copy};
-use super::varint::{self, zigzag};
+use super::varint::{self, two_bytes, zigzag};
 
 /// A body that is shorter than this has lengths of at most two bytes, and so has its record.
 pub(crate) const SMALL_LEN: usize = 4096;
@@ -89,68 +90,75 @@ impl<'a> Small<'a> {
     }
 }
 
-/// As [`record::read`](super::record::read), which is left all that is long, is near the end of
-/// `input`, or is invalid.
+/// Checks the record at `start` in `buffer`, and gives its end too. All that is long, is near the end
+/// of `buffer`, or is invalid is left to [`record::read`](super::record::read).
 #[inline(always)]
-pub(crate) fn read<'a>(input: &mut &'a [u8]) -> Option<(Deltas, Body<'a>)> {
-    let head: &[u8; 11] = input.first_chunk()?;
-    let (length, at) = take_short(u16::from_le_bytes([head[0], head[1]]).into())?;
-    let (record, rest) = input.split_at_checked(at + unsigned(length)?)?;
-    let mut word = u64::from_le_bytes(*head[at + 1..].first_chunk()?);
-    let mut at = at + 1;
-    let mut next = || {
-        let (value, len) = take_short(word)?;
-        (word, at) = (word >> (8 * len), at + len);
-        Some(value)
+pub(crate) fn read(buffer: &[u8], start: usize) -> Option<(Deltas, Fields, usize)> {
+    let (head, mut at) = (buffer.get(start..)?.first_chunk::<9>()?, 0);
+    let length = take_short(head, &mut at)?;
+    let end = start + at + (length >> 1) as usize;
+    // The attributes.
+    at += 1;
+    let (timestamp, offset) = (take_short(head, &mut at)?, take_short(head, &mut at)?);
+    let key = take_short(head, &mut at)?;
+    let (key, after) = span(start + at, key)?;
+    let (head, mut at) = (buffer.get(after..after + 2)?, 0);
+    let value = take_short(head, &mut at)?;
+    let (value, after) = span(after + at, value)?;
+    // The lowest bit is the sign.
+    if (length | offset) & 1 != 0 {
+        return None;
+    }
+    let headers = match buffer.get(after..end)? {
+        [0] => (end as u32, 0),
+        rest => headers_before(end, rest)?,
     };
-    let (timestamp, offset, key) = (next()?, unsigned(next()?)?, next()?);
-    let (key, fields) = take_field(record.get(at..)?, key)?;
-    let (value, at) = take_short(u16::from_le_bytes(*fields.first_chunk()?).into())?;
-    let (value, fields) = take_field(&fields[at..], value)?;
-    let headers = match *fields {
-        [0] => Headers {
-            count: 0,
-            bytes: &fields[1..],
-        },
-        _ => Headers::read(fields).ok()?,
-    };
-    *input = rest;
     let deltas = Deltas {
-        timestamp: varint::unzigzag(timestamp),
-        offset: offset as u32,
+        timestamp: varint::unzigzag(timestamp.into()),
+        offset: offset >> 1,
     };
     Some((
         deltas,
-        Body {
+        Fields {
             key,
             value,
             headers,
         },
+        end,
     ))
 }
 
-/// The varint in the low bytes of `word`, and its length, if that is at most two.
+/// The varint at `at`, if it has at most two bytes. `bytes` must have two there.
 #[inline(always)]
-fn take_short(word: u64) -> Option<(u64, usize)> {
-    match (word & 0x80, word & 0x8000) {
-        (0, _) => Some((word & 0x7f, 1)),
-        (_, 0) => Some((word & 0x7f | (word >> 1) & 0x3f80, 2)),
-        _ => None,
+fn take_short(bytes: &[u8], at: &mut usize) -> Option<u32> {
+    let low = u32::from(bytes[*at]);
+    *at += 1;
+    if low < 0x80 {
+        return Some(low);
     }
+    let high = u32::from(bytes[*at]);
+    *at += 1;
+    (high < 0x80).then_some(low - 0x80 + (high << 7))
 }
 
+/// A field at `start` with this zigzagged length, and its end.
 #[inline(always)]
-fn unsigned(zigzagged: u64) -> Option<usize> {
-    (zigzagged & 1 == 0).then_some(zigzagged as usize >> 1)
+fn span(start: usize, length: u32) -> Option<((u32, u32), usize)> {
+    let len = length >> 1;
+    let span = match length {
+        _ if length & 1 == 0 => (start as u32, len),
+        1 => (start as u32, NULL),
+        _ => return None,
+    };
+    Some((span, start + len as usize))
 }
 
-#[inline(always)]
-fn take_field(input: &[u8], length: u64) -> Option<(Option<&[u8]>, &[u8])> {
-    if length == zigzag(-1) {
-        return Some((None, input));
-    }
-    let (field, rest) = input.split_at_checked(unsigned(length)?)?;
-    Some((Some(field), rest))
+/// Out of line, so that a loop over records without headers keeps its values in registers.
+#[cold]
+#[inline(never)]
+fn headers_before(end: usize, bytes: &[u8]) -> Option<(u32, u32)> {
+    let headers = Headers::read(bytes).ok()?;
+    Some(((end - headers.bytes.len()) as u32, headers.count))
 }
 
 /// Returns the room for the field's bytes, and what follows that.
@@ -163,16 +171,6 @@ fn write_length<'o>(out: &'o mut [u8], field: Option<&[u8]>) -> (&'o mut [u8], &
     let (length, len) = two_bytes((bytes.len() as u64) << 1);
     out[..2].copy_from_slice(&(length as u16).to_le_bytes());
     out[len..].split_at_mut(bytes.len())
-}
-
-/// The varint of a value below 2¹⁴, and its length.
-#[inline(always)]
-fn two_bytes(value: u64) -> (u64, usize) {
-    let is_long = value >= 0x80;
-    (
-        value + (value & !0x7f) + (u64::from(is_long) << 7),
-        1 + usize::from(is_long),
-    )
 }
 
 /// The varint of a value below 2²¹, and its length.
@@ -189,6 +187,16 @@ fn three_bytes(value: u64) -> (u64, usize) {
 mod tests {
     use super::*;
     use crate::protocol::record;
+
+    fn read_body(buffer: &[u8]) -> Option<(Deltas, Body<'_>, usize)> {
+        let (deltas, fields, end) = read(buffer, 0)?;
+        let body = Body {
+            key: fields.key(buffer),
+            value: fields.value(buffer),
+            headers: fields.headers(&buffer[..end]),
+        };
+        Some((deltas, body, end))
+    }
 
     #[test]
     fn a_small_record_is_written_and_read_as_by_the_general_code() {
@@ -228,11 +236,13 @@ mod tests {
             assert_eq!((small.len(), &written), (body.len(), &expected));
             written.extend_from_slice(&noise[..11]);
             let fits = deltas.offset < 1 << 13;
-            assert_eq!(read(&mut &written[..]), fits.then_some((deltas, body)));
+            let expected = (deltas, body, prefix.record_len);
+            assert_eq!(read_body(&written), fits.then_some(expected));
             written[below(4) as usize] = below(8) as u8;
-            let (mut ours, mut general) = (&written[..], &written[..]);
-            if let Some(read) = read(&mut ours) {
-                assert_eq!((Ok(read), ours), (record::read(&mut general), general));
+            if let Some((deltas, body, end)) = read_body(&written) {
+                let mut rest = &written[..];
+                assert_eq!(record::read(&mut rest), Ok((deltas, body)));
+                assert_eq!(rest, &written[end..]);
             }
             checked += 1;
         }

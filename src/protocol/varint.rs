@@ -54,12 +54,22 @@ pub(crate) fn write(out: &mut [u8], mut value: u64) -> &mut [u8] {
 pub(crate) fn write_ahead(out: &mut [u8], value: u64) -> &mut [u8] {
     match out {
         [low, high, ..] if value < TWO_BYTES => {
-            let is_long = value >= 0x80;
-            (*low, *high) = (value as u8 | u8::from(is_long) << 7, (value >> 7) as u8);
-            &mut out[1 + usize::from(is_long)..]
+            let (bytes, len) = two_bytes(value);
+            [*low, *high] = (bytes as u16).to_le_bytes();
+            &mut out[len..]
         }
         _ => write_long(out, value),
     }
+}
+
+/// The varint of a value below [`TWO_BYTES`], and its length.
+#[inline(always)]
+pub(super) fn two_bytes(value: u64) -> (u64, usize) {
+    let is_long = value >= 0x80;
+    (
+        value + (value & !0x7f) + (u64::from(is_long) << 7),
+        1 + usize::from(is_long),
+    )
 }
 
 #[cold]
