@@ -11,10 +11,12 @@ macro_rules! rate_limited {
     ($($event:tt)*) => { $crate::logging::rate_limited!(target: module_path!(), $($event)*) };
 }
 
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
 pub(crate) use rate_limited;
+
+use crate::poison::IgnorePoison;
 
 const PER_SECOND: u64 = 10;
 
@@ -28,8 +30,7 @@ impl Limit {
 
     /// If this event is to be logged: how many before it were not.
     pub(crate) fn admit(&self) -> Option<u64> {
-        let (since, events, suppressed) =
-            &mut *self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let (since, events, suppressed) = &mut *self.0.lock().ignore_poison();
         if since.is_none_or(|since| since.elapsed() >= Duration::from_secs(1)) {
             (*since, *events) = (Some(Instant::now()), 0);
         }

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::future::poll_fn;
 use std::ops::Range;
-use std::sync::{Arc, Mutex, PoisonError, mpsc};
+use std::sync::{Arc, Mutex, mpsc};
 use std::task::{Poll, Wake, Waker};
 use std::time::{Duration, Instant};
 
@@ -14,6 +14,7 @@ use super::shared::{Shared, closed};
 use super::{ConsumerConfig, PartitionStreams, RecordStream, Records, engine};
 use crate::config::kinds::FOREVER;
 use crate::net::Connector;
+use crate::poison::IgnorePoison;
 use crate::{ConfigError, Error, threads};
 
 /// Reads records from a Kafka cluster. Clones share one membership and one set of connections.
@@ -127,7 +128,7 @@ impl Consumer {
     }
 
     pub(super) fn finish_poll(&self) {
-        let mut polled = self.polled.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut polled = self.polled.lock().ignore_poison();
         polled
             .drain(..)
             .for_each(|(marks, range)| marks.mark(range));
@@ -146,10 +147,7 @@ impl Consumer {
                 .iter()
                 .filter(|_| reader.polls)
                 .map(|batch| (batch.block.marks.clone(), batch.range.clone()));
-            self.polled
-                .get_mut()
-                .unwrap_or_else(PoisonError::into_inner)
-                .extend(batches);
+            self.polled.get_mut().ignore_poison().extend(batches);
             Ok(records)
         })
     }

@@ -1,7 +1,7 @@
 //! What a consumer's handles and its threads have in common.
 
 use std::ops::{Deref, DerefMut};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::task::Waker;
 
 use super::bell::Bell;
@@ -12,6 +12,7 @@ use super::stock::Stock;
 use crate::GroupMetadata;
 use crate::config::ConsumerSettings;
 use crate::error::{Error, ErrorKind};
+use crate::poison::IgnorePoison;
 use crate::stats::{ClusterTally, Tally};
 
 pub(super) struct Shared {
@@ -44,7 +45,7 @@ impl Shared {
     }
 
     pub(super) fn lock(&self) -> Locked<'_> {
-        let stock = self.stock.lock().unwrap_or_else(PoisonError::into_inner);
+        let stock = self.stock.lock().ignore_poison();
         Locked {
             stock: Some(stock),
             bell: &self.bell,

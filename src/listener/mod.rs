@@ -24,7 +24,7 @@ mod template;
 mod transactions;
 mod worker;
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard};
 
 pub use self::builder::{Listener, Order};
 pub use self::commits::AckMode;
@@ -36,6 +36,8 @@ pub use self::handler::{Handler, failed_at};
 pub use self::policy::ErrorPolicy;
 pub use self::template::Template;
 
+use crate::poison::IgnorePoison;
+
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+    mutex.lock().ignore_poison()
 }

@@ -1,9 +1,11 @@
 //! Large buffers that are used again, so that filling one causes no page faults.
 
 use std::collections::VecDeque;
-use std::sync::{Arc, Mutex, PoisonError, Weak};
+use std::sync::{Arc, Mutex, Weak};
 
 use bytes::Bytes;
+
+use crate::poison::IgnorePoison;
 
 /// The allocator reuses smaller buffers well by itself.
 pub(super) const SMALLEST: usize = 32 << 10;
@@ -32,7 +34,7 @@ impl Pool {
     /// An empty buffer with room for `len` bytes, and for at most half as much again.
     pub(crate) fn take(&self, len: usize) -> Vec<u8> {
         if len >= SMALLEST {
-            let mut spare = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+            let mut spare = self.0.lock().ignore_poison();
             let fits = |buffer: &Vec<u8>| (len..=len + len / 2).contains(&buffer.capacity());
             let found = spare.buffers.iter().rposition(fits);
             if let Some(buffer) = found.and_then(|index| spare.buffers.remove(index)) {
@@ -64,7 +66,7 @@ impl Drop for Lent {
         let Some(spare) = self.1.upgrade() else {
             return;
         };
-        let mut spare = spare.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut spare = spare.lock().ignore_poison();
         if self.0.capacity() > spare.limit {
             return;
         }

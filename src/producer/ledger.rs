@@ -1,9 +1,10 @@
 //! The failures that the application has not seen, which make `flush` and `close` fail.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 
 use crate::error::Error;
+use crate::poison::IgnorePoison;
 
 #[derive(Default)]
 pub(crate) struct Ledger(Mutex<State>);
@@ -85,7 +86,7 @@ impl Ledger {
     }
 
     fn lock(&self) -> MutexGuard<'_, State> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        self.0.lock().ignore_poison()
     }
 }
 

@@ -24,7 +24,9 @@ pub use self::metrics::Metrics;
 pub use self::producer::{ProducerStats, TopicStats};
 pub(crate) use self::producer::{ProducerTally, Refusals};
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard};
+
+use crate::poison::IgnorePoison;
 
 /// The most topics, and the most brokers, that are counted apart.
 const MAX_NAMES: usize = 256;
@@ -40,6 +42,6 @@ pub(crate) struct Tally<T>(Mutex<T>);
 
 impl<T> Tally<T> {
     pub(crate) fn lock(&self) -> MutexGuard<'_, T> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        self.0.lock().ignore_poison()
     }
 }

@@ -1,17 +1,18 @@
 //! Counts of connections and requests, and the waits on them.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Condvar, Mutex, MutexGuard};
 use std::time::Duration;
 
 use super::Api;
 use super::message::Request;
+use crate::poison::IgnorePoison;
 
 const PATIENCE: Duration = Duration::from_secs(60);
 
 /// Locks `mutex`, also after a test's mistake has caused a panic under it.
 pub(super) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+    mutex.lock().ignore_poison()
 }
 
 /// A value whose changes a thread can wait for.
@@ -44,7 +45,7 @@ impl<T> Watched<T> {
         let waited = self
             .changed
             .wait_timeout_while(self.get(), PATIENCE, |value| count(value) < wanted);
-        let seen = count(&waited.unwrap_or_else(PoisonError::into_inner).0);
+        let seen = count(&waited.ignore_poison().0);
         assert!(
             seen >= wanted,
             "waited {PATIENCE:?} for {wanted} {what}, and saw {seen}"

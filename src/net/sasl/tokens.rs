@@ -1,7 +1,7 @@
 //! Shares one token among a client's connections, and gets the next without stalling them.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
 use tokio::sync::watch;
@@ -9,6 +9,7 @@ use tokio::time::timeout;
 
 use crate::config::{OAuthToken, TokenProvider};
 use crate::net::{ConnectCause, ConnectError};
+use crate::poison::IgnorePoison;
 use crate::threads;
 
 /// The share of its lifetime after which a token is replaced.
@@ -123,7 +124,7 @@ fn call(provider: &TokenProvider, deadline: Duration) -> Fetched {
 }
 
 fn lock(state: &Mutex<State>) -> MutexGuard<'_, State> {
-    state.lock().unwrap_or_else(PoisonError::into_inner)
+    state.lock().ignore_poison()
 }
 
 fn unavailable(reason: impl std::fmt::Display) -> ConnectError {

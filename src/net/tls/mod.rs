@@ -11,7 +11,7 @@ mod store;
 mod tests;
 mod verify;
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use rustls::ClientConfig;
 use rustls::pki_types::ServerName;
@@ -25,6 +25,7 @@ pub(super) use self::failure::{classify, not_expected};
 use super::{ConnectCause, ConnectError, Stream};
 use crate::config::ConfigError;
 use crate::config::security::TlsSettings;
+use crate::poison::IgnorePoison;
 
 /// How much rustls encrypts before it writes, in one vectored system call. Its default of 64 KiB
 /// would take 16 calls for a full request, and a third more time.
@@ -100,7 +101,7 @@ fn keep_freed_records() {
 impl Reloading {
     /// Files that are caught in the middle of a rotation leave the last good ones in use.
     fn current(&self) -> Arc<ClientConfig> {
-        let mut loaded = self.loaded.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut loaded = self.loaded.lock().ignore_poison();
         let reloaded = Files::read(&self.settings).and_then(|files| {
             if files != loaded.0 {
                 let config = build::config(&self.settings, &files)?;

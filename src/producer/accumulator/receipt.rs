@@ -1,7 +1,7 @@
 //! A batch's outcome, shared by all its records' deliveries. There is no channel per record.
 
 use std::collections::HashMap;
-use std::sync::{Arc, OnceLock, PoisonError};
+use std::sync::{Arc, OnceLock};
 use std::task::{Poll, Waker};
 
 use foldhash::fast::FixedState;
@@ -9,6 +9,7 @@ use foldhash::fast::FixedState;
 use super::counted::Counted;
 use super::sync::{Mutex, MutexGuard};
 use super::wake;
+use crate::poison::IgnorePoison;
 use crate::producer::failure::Failure;
 
 pub(crate) struct Receipt {
@@ -104,7 +105,7 @@ impl Receipt {
     }
 
     fn watchers(&self) -> MutexGuard<'_, Watchers> {
-        self.watchers.lock().unwrap_or_else(PoisonError::into_inner)
+        self.watchers.lock().ignore_poison()
     }
 }
 

@@ -1,8 +1,8 @@
 //! The topics in use, and their lanes.
 
+use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicU32, AtomicU64, AtomicUsize};
-use std::sync::{Arc, PoisonError};
 
 use crossbeam::utils::CachePadded;
 use foldhash::HashMap;
@@ -12,6 +12,7 @@ use super::lane::{Lane, LaneId};
 use super::receipt::{Receipt, Seat, Ticket};
 use super::sync::{self, RwLock, RwLockWriteGuard};
 use crate::error::{Error, ErrorKind};
+use crate::poison::IgnorePoison;
 
 /// The most topics in use at once. One is forgotten after `metadata.max.idle.ms` without records.
 const MAX_TOPICS: usize = 100_000;
@@ -117,7 +118,7 @@ impl Topics {
                 .map(Err)
                 .or_else(|| state.by_name.get(name).cloned().map(Ok))
         };
-        if let Some(result) = known(&self.state.read().unwrap_or_else(PoisonError::into_inner)) {
+        if let Some(result) = known(&self.state.read().ignore_poison()) {
             return result;
         }
         crate::topic::check_name(name)?;
@@ -156,7 +157,7 @@ impl Topics {
     }
 
     pub(crate) fn all(&self) -> Vec<Arc<Topic>> {
-        let state = self.state.read().unwrap_or_else(PoisonError::into_inner);
+        let state = self.state.read().ignore_poison();
         state.by_name.values().cloned().collect()
     }
 
@@ -172,14 +173,10 @@ impl Topics {
     }
 
     pub(crate) fn closed(&self) -> Option<Error> {
-        self.state
-            .read()
-            .unwrap_or_else(PoisonError::into_inner)
-            .closed
-            .clone()
+        self.state.read().ignore_poison().closed.clone()
     }
 
     fn write(&self) -> RwLockWriteGuard<'_, State> {
-        self.state.write().unwrap_or_else(PoisonError::into_inner)
+        self.state.write().ignore_poison()
     }
 }

@@ -17,7 +17,7 @@ mod sealed;
 mod small;
 
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 pub(crate) use self::sealed::{Finished, Sealed};
 use super::budget::{Account, Grant};
@@ -28,6 +28,7 @@ use super::receipt::{Receipt, Seat, Ticket};
 use super::records::Owned;
 use super::sync::{AtomicBool, AtomicI64, AtomicU32, AtomicU64, Witness};
 use super::{Appendable, Draft};
+use crate::poison::IgnorePoison;
 use crate::protocol::record::Deltas;
 
 pub(super) const NOTE_LEN: usize = size_of::<Note>();
@@ -330,7 +331,7 @@ impl Chunk {
     }
 
     fn with_parts<T>(&self, use_parts: impl FnOnce(&mut Option<Parts>) -> T) -> T {
-        use_parts(&mut self.parts.lock().unwrap_or_else(PoisonError::into_inner))
+        use_parts(&mut self.parts.lock().ignore_poison())
     }
 
     /// Unlinks the batches before this chunk's, and with `own` that one too, oldest first.
