@@ -257,35 +257,41 @@ impl Error {
     }
 
     /// Runs the application's code, and turns its error or its panic into an error of `kind`.
+    #[inline(always)]
     pub(crate) fn guard<T>(
         kind: ErrorKind,
         call: impl FnOnce() -> Result<T, BoxError>,
     ) -> Result<T, Self> {
         match std::panic::catch_unwind(std::panic::AssertUnwindSafe(call)) {
             Ok(Ok(value)) => Ok(value),
-            Ok(Err(error)) => {
-                let details =
-                    Details::new(kind, format_args!("the {} failed: {error}", kind.name()));
-                Err(Self(Arc::new(Details {
-                    cause: Some(error),
-                    ..details
-                })))
-            }
-            Err(panic) => {
-                let text = panic
-                    .downcast_ref::<String>()
-                    .map(String::as_str)
-                    .or(panic.downcast_ref().copied());
-                Err(Self::new(
-                    kind,
-                    format_args!(
-                        "the {} panicked: {}",
-                        kind.name(),
-                        text.unwrap_or("no message")
-                    ),
-                ))
-            }
+            Ok(Err(error)) => Err(Self::failed(kind, error)),
+            Err(panic) => Err(Self::panicked(kind, &*panic)),
         }
+    }
+
+    #[cold]
+    fn failed(kind: ErrorKind, error: BoxError) -> Self {
+        let details = Details::new(kind, format_args!("the {} failed: {error}", kind.name()));
+        Self(Arc::new(Details {
+            cause: Some(error),
+            ..details
+        }))
+    }
+
+    #[cold]
+    fn panicked(kind: ErrorKind, panic: &dyn std::any::Any) -> Self {
+        let text = panic
+            .downcast_ref::<String>()
+            .map(String::as_str)
+            .or(panic.downcast_ref().copied());
+        Self::new(
+            kind,
+            format_args!(
+                "the {} panicked: {}",
+                kind.name(),
+                text.unwrap_or("no message")
+            ),
+        )
     }
 }
 

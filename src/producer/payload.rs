@@ -90,14 +90,17 @@ impl<'a> Payload<'a> {
         }
     }
 
+    #[inline(always)]
     pub(super) fn serialize(&mut self, topic: &str) -> Result<(), Error> {
         if let Source::Typed(typed) = self.0 {
-            let mut out = Scratch::take();
-            self.0 = match Error::guard(ErrorKind::Serializer, || typed.serialize(topic, &mut out))
+            // Filled in place, since moving a buffer that has just been written to stalls.
+            self.0 = Source::Serialized(Scratch::take());
+            if let Source::Serialized(out) = &mut self.0
+                && let Err(error) =
+                    Error::guard(ErrorKind::Serializer, || typed.serialize(topic, out))
             {
-                Ok(()) => Source::Serialized(out),
-                Err(error) => Source::Broken(error),
-            };
+                self.0 = Source::Broken(error);
+            }
         }
         match &self.0 {
             Source::Broken(error) => Err(error.clone()),

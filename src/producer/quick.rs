@@ -25,6 +25,7 @@ impl Shared {
         let is_usual = record.key.has_bytes()
             && record.value.has_bytes()
             && record.delivery_token().is_none()
+            && !self.chain.partitioning.is_custom()
             && record.timestamp.is_none_or(|millis| millis >= 0);
         if !is_usual {
             return None;
@@ -63,11 +64,8 @@ impl Shared {
                     key,
                     value,
                 };
-                self.chain.partitioning.choose_builtin(
-                    &placement,
-                    Draft::small(record.len(), 0, false).len(),
-                    &mut known.sticky,
-                )?
+                let len = Draft::small(record.len(), 0, false).len();
+                (self.chain.partitioning).builtin(&placement, len, &mut known.sticky)
             }
         };
         let target = Target {

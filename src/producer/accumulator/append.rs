@@ -160,6 +160,14 @@ impl Accumulator {
         record: &mut impl Appendable,
         credit: Option<&mut Credit>,
     ) -> Result<Ticket, Refusal> {
+        if draft.notes() == 0
+            && let Some(chunk) = &cursor.chunk
+            && let Some(small) = self.small(&record.body())
+            && let Some(committed) =
+                chunk.append_small(small, draft.timestamp, draft.pinned, &mut cursor.trail)
+        {
+            return Ok(self.announce(target, committed, 0));
+        }
         if draft.detached == 0
             && let Some(chunk) = &cursor.chunk
             && let Some(claim) = chunk.claim(draft)

@@ -126,7 +126,7 @@ impl Partitioning {
     }
 
     /// A partition below `record.count`, for a record of about `len` bytes.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn choose(
         &self,
         record: &Placement<'_>,
@@ -142,22 +142,13 @@ impl Partitioning {
         Ok(chosen.unwrap_or_else(|| self.builtin(record, len, sticky)))
     }
 
-    /// As [`Self::choose`], unless the application has a partitioner, which could fail.
     #[inline(always)]
-    pub(crate) fn choose_builtin(
-        &self,
-        record: &Placement<'_>,
-        len: usize,
-        sticky: &mut Sticky,
-    ) -> Option<u32> {
-        if self.custom.is_some() {
-            return None;
-        }
-        Some(self.builtin(record, len, sticky))
+    pub(crate) fn is_custom(&self) -> bool {
+        self.custom.is_some()
     }
 
     #[inline(always)]
-    fn builtin(&self, record: &Placement<'_>, len: usize, sticky: &mut Sticky) -> u32 {
+    pub(crate) fn builtin(&self, record: &Placement<'_>, len: usize, sticky: &mut Sticky) -> u32 {
         match (self.builtin, record.key) {
             (BuiltinPartitioner::Murmur2, Some(key)) => hash::murmur2(key) % record.count,
             (BuiltinPartitioner::Murmur2, None) => self.stick(record, len, sticky),
