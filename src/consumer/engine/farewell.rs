@@ -19,7 +19,8 @@ impl Engine {
                 continue;
             };
             // A session belongs to no connection, and a fetch that waits would hold this one up.
-            if fetcher.reserved.is_some() {
+            let is_turned_away = id.is_second && self.cluster.route_error(&route).is_some();
+            if fetcher.reserved.is_some() || is_turned_away {
                 route.channel = Channel::Data;
             }
             if self.cluster.route_error(&route).is_some() {

@@ -1,8 +1,8 @@
 //! Decides what to fetch from whom, within the memory bound.
 //!
-//! Each [fetcher](super::fetcher) has one fetch in flight, and gets the next as soon as that is answered, before any
-//! record is decoded. A fetch reserves what it asks for. A lane is left out while it has its share
-//! queued, so that one unread partition does not fill the memory.
+//! Each [fetcher](super::fetcher) has one fetch in flight, and gets the next as soon as that is
+//! answered, before any record is decoded. A fetch reserves what it asks for. A lane is left out
+//! while it has its share queued, so that one unread partition does not fill the memory.
 
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
@@ -14,9 +14,7 @@ use super::fetcher::FetcherId;
 use super::session::{FIRST_WITH_IDS, Wanted};
 use super::{Engine, Token};
 use crate::TopicPartition;
-
 use crate::consumer::lane::Lane;
-
 use crate::consumer::stock::Stock;
 
 /// The shortest that a broker is told to wait, for the sake of a lane that may soon want records.

@@ -45,6 +45,7 @@ impl Engine {
                     None => Ok(response),
                 },
             );
+        let is_throttled = response.as_ref().is_ok_and(|it| it.throttle_time_ms > 0);
         match response {
             Ok(response) => {
                 fetcher.session.advance(response.session_id);
@@ -54,8 +55,12 @@ impl Engine {
                 fetcher.is_far =
                     fetcher.was_slow(self.clock.now) && stock.lanes.values().all(Lane::is_drained);
                 self.take_hints(&response);
+                // Silence means that an end is unchanged, unless a quota has emptied the answer.
+                let is_void = is_throttled && arrivals.is_empty();
+                let mut current: Vec<_> = fetcher.session.partitions.values().collect();
+                current.retain(|wanted| !is_void && still_at(stock, wanted).is_some());
                 self.stock_up(stock, node, arrivals, len);
-                self.note_ends(stock, &fetcher.session);
+                self.note_ends(stock, current);
             }
             Err(error) => {
                 fetcher.session.restart();
@@ -74,6 +79,10 @@ impl Engine {
         }
         fetcher.reserved = None;
         self.fetchers.insert(id, fetcher);
+        // Lanes that went to and fro would rejoin the first session at its back, and never be served.
+        if is_throttled {
+            self.stop_halving(node);
+        }
     }
 
     fn take_hints(&mut self, response: &FetchResponse) {
@@ -88,9 +97,7 @@ impl Engine {
         let charge = Arc::new(stock.fetched.charge(len));
         let mut has_hints = false;
         for Arrival { wanted, data, scan } in arrivals {
-            let Some(lane) = still_wanting(stock, &wanted)
-                .filter(|lane| lane.fetch_at.offset == wanted.from.offset)
-            else {
+            let Some(lane) = still_at(stock, &wanted) else {
                 continue;
             };
             if data.error_code != 0 {
@@ -159,8 +166,8 @@ impl Engine {
         }
     }
 
-    fn note_ends(&mut self, stock: &mut Stock, session: &Session) {
-        for wanted in session.partitions.values() {
+    fn note_ends(&mut self, stock: &mut Stock, current: Vec<&Wanted>) {
+        for wanted in current {
             let (Some(end), Some(lane)) = (wanted.end, still_wanting(stock, wanted)) else {
                 continue;
             };
@@ -185,6 +192,11 @@ fn still_wanting<'a>(stock: &'a mut Stock, wanted: &Wanted) -> Option<&'a mut La
             .leader
             .is_some_and(|(_, epoch)| epoch == wanted.leader_epoch))
     .then_some(lane)
+}
+
+/// As [`still_wanting`], if no other answer has overtaken this one.
+fn still_at<'a>(stock: &'a mut Stock, wanted: &Wanted) -> Option<&'a mut Lane> {
+    still_wanting(stock, wanted).filter(|lane| lane.fetch_at.offset == wanted.from.offset)
 }
 
 /// Finds the batches in `response`, and notes in `session` where each partition ends.

@@ -12,6 +12,8 @@ use crate::consumer::meter::Charge;
 
 /// Answers of this size are worth a second connection.
 const LARGE: usize = 512 << 10;
+/// How long a broker goes without one, after it has failed that connection or applied a quota.
+const RESPITE: Duration = Duration::from_secs(30);
 /// From this round trip on, fetches are larger while the readers keep running out.
 const FAR: Duration = Duration::from_millis(3);
 
@@ -39,6 +41,8 @@ pub(super) struct Fetcher {
     pub last_len: usize,
     /// It is a broker's first, and leaves every other lane to the second.
     is_halved: bool,
+    /// It is a broker's first, and gets no second before this.
+    alone_until: Option<Instant>,
 }
 
 impl FetcherId {
@@ -64,8 +68,9 @@ impl Fetcher {
 impl Engine {
     /// Says whether the lanes of `node` are shared by two fetchers.
     ///
-    /// That changes only between the first one's fetches, so no lane is handed to a fetch that the
-    /// broker sits on without it. A lane may be in both for a moment: the later answer is dropped.
+    /// Failures aside, that changes only between the first one's fetches, so no lane is handed
+    /// to a fetch that the broker sits on without it. A lane may be in both for a moment: the later
+    /// answer is dropped.
     pub(super) fn halves(&mut self, node: i32) -> bool {
         let [first, second] = [false, true].map(|is_second| FetcherId { node, is_second });
         let is_large = |id| self.fetchers.get(id).is_some_and(|it| it.last_len >= LARGE);
@@ -74,11 +79,32 @@ impl Engine {
             return false;
         };
         if fetcher.reserved.is_none() {
-            // A broker may refuse one more connection.
             fetcher.is_halved = is_loaded
+                && fetcher
+                    .alone_until
+                    .is_none_or(|until| until <= self.clock.now)
                 && (second.route(&self.cluster.metadata))
                     .is_some_and(|route| self.cluster.ready(&route, self.clock.now).is_some());
         }
         fetcher.is_halved
+    }
+
+    /// Leaves all lanes of `node` to its first fetcher for a while.
+    pub(super) fn stop_halving(&mut self, node: i32) {
+        let is_second = false;
+        if let Some(first) = self.fetchers.get_mut(&FetcherId { node, is_second }) {
+            (first.is_halved, first.alone_until) = (false, Some(self.clock.now + RESPITE));
+        }
+    }
+
+    /// A broker may refuse one more connection. If it is down, the others will show that.
+    pub(super) fn on_second_down(&mut self, route: &Route) {
+        let is_there = |id: &&FetcherId| {
+            id.route(&self.cluster.metadata)
+                .is_some_and(|it| it.address == route.address)
+        };
+        if let Some(id) = self.fetchers.keys().find(is_there) {
+            self.stop_halving(id.node);
+        }
     }
 }

@@ -49,7 +49,7 @@ use super::order::{Answer, Order};
 use super::shared::Shared;
 use super::stock::Stock;
 use crate::cluster::offsets::topic_name;
-use crate::cluster::{Cluster, News, Reply};
+use crate::cluster::{Channel, Cluster, News, Reply};
 use crate::net::Connector;
 use crate::net::driver::{self, Machine};
 use crate::net::links::{Command, Event, LinkId, Links};
@@ -133,7 +133,6 @@ impl Engine {
             closing: None,
             is_finished: false,
             has_events: true,
-
             is_decoding: false,
             clock: Clock::at(now),
             rng,
@@ -179,6 +178,9 @@ impl Engine {
         match news {
             News::Reply(token, reply) => self.on_reply(stock, token, reply),
             News::Metadata { serial, .. } => self.on_metadata(stock, serial),
+            News::Down { route, .. } if route.channel == Channel::SecondFetch => {
+                self.on_second_down(&route)
+            }
             News::Down {
                 route,
                 error,

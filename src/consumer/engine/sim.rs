@@ -45,7 +45,8 @@ pub struct Sim {
     pub coordinator: i32,
     /// The topics that the group has offsets for.
     pub history: Vec<&'static str>,
-    pub refuses_links: bool,
+    /// Why new connections fail.
+    pub refusal: Option<ConnectCause>,
     ports: BTreeMap<LinkId, u16>,
     unanswered: Vec<(LinkId, Bytes)>,
 }
@@ -80,7 +81,7 @@ impl Sim {
             others: Vec::new(),
             coordinator: 2,
             history: Vec::new(),
-            refuses_links: false,
+            refusal: None,
             ports: BTreeMap::new(),
             unanswered: Vec::new(),
         }
@@ -129,7 +130,7 @@ impl Sim {
 
     fn obey(&mut self, link: LinkId, command: Command) {
         match command {
-            Command::Open(_) if self.refuses_links => self.reset(link),
+            Command::Open(_) if self.refusal.is_some() => self.reset(link),
             Command::Open(address) => {
                 self.ports.insert(link, address.port);
                 let apis = (0..100)
@@ -307,7 +308,7 @@ impl Sim {
     }
 
     fn reset(&mut self, link: LinkId) {
-        let error = ConnectError::new(ConnectCause::Reset, "reset");
+        let error = ConnectError::new(self.refusal.unwrap_or(ConnectCause::Reset), "closed");
         self.engine.handle(link, Event::Closed(error), self.now);
     }
 

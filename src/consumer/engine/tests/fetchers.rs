@@ -1,6 +1,7 @@
 use std::collections::BTreeMap;
 
 use super::*;
+use crate::ConnectCause;
 
 /// A batch of one record, which makes an answer large.
 fn large(offset: i64) -> Vec<u8> {
@@ -9,7 +10,7 @@ fn large(offset: i64) -> Vec<u8> {
 
 /// Four partitions, and the two fetches that follow a large answer.
 fn loaded() -> (Sim, Asked<FetchRequest>, Asked<FetchRequest>) {
-    let mut sim = Sim::assigned(config(), 4, Offset::At(0));
+    let mut sim = Sim::assigned(config().partition_eof(true), 4, Offset::At(0));
     sim.serve::<FetchRequest>(fetched([data(0, &[large(0)])]));
     // The second connection is still opening.
     sim.serve::<FetchRequest>(fetched([data(0, &[large(1)])]));
@@ -42,7 +43,7 @@ fn a_loaded_broker_gets_a_second_fetch_for_half_its_partitions_until_it_is_quiet
 #[test]
 fn one_connection_serves_all_partitions_while_the_broker_refuses_a_second() {
     let (mut sim, first, second) = loaded();
-    sim.refuses_links = true;
+    sim.refusal = Some(ConnectCause::Reset);
     sim.hang_up(second);
     sim.wait(Duration::from_secs(2));
     sim.answer(first, fetched([data(0, &[large(2)])]));
@@ -56,11 +57,14 @@ fn one_connection_serves_all_partitions_while_the_broker_refuses_a_second() {
 fn closing_ends_both_sessions() {
     let (mut sim, _first, second) = loaded();
     sim.answer(second, fetched([]).with_session_id(6));
+    assert_eq!(closed_sessions(sim), [5, 6]);
+}
+
+fn closed_sessions(mut sim: Sim) -> Vec<i32> {
     let _closed = sim.consumer.close(Duration::from_secs(10));
     let requests = std::iter::from_fn(|| sim.within::<FetchRequest>(Duration::ZERO));
     let last = requests.filter(|asked| asked.request.session_epoch == -1);
-    let ids: Vec<_> = last.map(|asked| asked.request.session_id).collect();
-    assert_eq!(ids, [5, 6]);
+    last.map(|asked| asked.request.session_id).collect()
 }
 
 #[test]
@@ -113,4 +117,75 @@ fn records_come_once_and_in_order_however_two_fetches_cross() {
         assert!(next.iter().all(|next| *next > 0), "{next:?}");
     }
     assert!(crossings > 100, "{crossings}");
+}
+
+#[test]
+fn a_second_connection_that_is_turned_away_is_no_error_and_rests() {
+    let mut sim = Sim::assigned(config(), 4, Offset::At(0));
+    let first = sim.expect::<FetchRequest>();
+    sim.refusal = Some(ConnectCause::Protocol);
+    sim.answer(first, fetched([data(0, &[large(0)])]));
+    for offset in 1..20 {
+        sim.wait(Duration::from_secs(1));
+        assert_eq!(sim.poll().unwrap(), [offset - 1]);
+        sim.serve::<FetchRequest>(fetched([data(0, &[large(offset)])]));
+    }
+    assert!(sim.consumer.health().is_ok());
+    let failures = sim.consumer.stats().cluster.connection_failures;
+    assert_eq!(failures.values().sum::<u64>(), 1);
+
+    sim.refusal = None;
+    sim.wait(Duration::from_secs(15));
+    for offset in 20..22 {
+        sim.serve::<FetchRequest>(fetched([data(0, &[large(offset)])]));
+    }
+    let both = [(); 2].map(|()| sim.expect::<FetchRequest>().link);
+    assert_ne!(both[0], both[1]);
+}
+
+#[test]
+fn a_broker_that_throttles_keeps_all_partitions_in_one_session() {
+    let (mut sim, first, second) = loaded();
+    sim.answer(second, fetched([]).with_throttle_time_ms(100));
+    sim.answer(first, fetched([]).with_throttle_time_ms(100));
+    for offset in 2..6 {
+        let request = sim.serve::<FetchRequest>(fetched([data(0, &[large(offset)])]));
+        assert_eq!(request.forgotten_topics_data, []);
+        assert_eq!(sim.poll().unwrap(), [offset]);
+    }
+}
+
+#[test]
+fn an_overtaken_or_throttled_answer_says_nothing_of_the_end() {
+    let ending = |end| fetched([data(1, &[batch(0, 1)]).with_high_watermark(end)]);
+    let throttled = FetchResponse::default().with_throttle_time_ms(100);
+    for is_throttled in [false, true] {
+        let (mut sim, first, mut second) = loaded();
+        if is_throttled {
+            sim.answer(second, ending(3));
+            second = sim.expect();
+            assert_eq!(sim.poll().unwrap(), [0, 1]);
+            sim.consumer.seek(&partition(1), Offset::At(5)).unwrap();
+            sim.answer(second, fetched([]));
+            sim.serve::<FetchRequest>(throttled.clone().with_session_id(5));
+        } else {
+            sim.answer(first, fetched([]));
+            sim.serve::<FetchRequest>(ending(1000));
+            sim.answer(second, ending(2));
+            assert_eq!(sim.consumer.stats().partitions[1].end, Some(1000));
+        }
+        for _ in 0..2 {
+            let records = sim.consumer.poll_blocking(Duration::ZERO).unwrap();
+            assert!(records.ends().is_empty(), "{is_throttled}");
+        }
+    }
+}
+
+#[test]
+fn closing_ends_the_session_of_a_second_connection_that_was_lost() {
+    let (mut sim, _first, second) = loaded();
+    sim.answer(second, fetched([]).with_session_id(6));
+    let second = sim.expect::<FetchRequest>();
+    sim.hang_up(second);
+    assert_eq!(closed_sessions(sim), [5, 6]);
 }
