@@ -48,6 +48,8 @@ enum Operation {
     Poll,
     /// With up to so many bytes for each partition.
     Serve(u8),
+    /// The same, padded to the size that brings on a second connection.
+    ServeLarge(u8),
     Refuse(u8),
     DropSession,
     HangUp,
@@ -71,7 +73,8 @@ struct Log {
 struct World {
     sim: Sim,
     logs: [Log; PARTITIONS],
-    session: BTreeMap<i32, i64>,
+    /// Each session's partitions and offsets, by its id.
+    sessions: BTreeMap<i32, BTreeMap<i32, i64>>,
     /// The lowest offset that each partition may hand out next.
     positions: [i64; PARTITIONS],
     is_honest: bool,
@@ -83,14 +86,14 @@ libfuzzer_sys::fuzz_target!(|input: Input| {
         .buffer_memory(if input.is_short_of_memory {
             2000
         } else {
-            1 << 20
+            16 << 20
         })
         .max_decompressed_bytes(1 << 20)
         .max_poll_records(u32::from(input.max_poll_records) + 1);
     let mut world = World {
         sim: Sim::assigned(config, PARTITIONS as i32, Offset::At(0)),
         logs: input.logs.map(|appends| Log::new(&appends)),
-        session: BTreeMap::new(),
+        sessions: BTreeMap::new(),
         positions: [0; PARTITIONS],
         is_honest: true,
     };
@@ -178,6 +181,12 @@ impl World {
         match operation {
             Operation::Poll => self.poll(),
             Operation::Serve(most) => self.serve(usize::from(most) * 4, |_| {}, None),
+            Operation::ServeLarge(most) => {
+                let pad = |response: &mut FetchResponse| {
+                    (response.unknown_tagged_fields).insert(99, vec![0; 512 << 10].into());
+                };
+                self.serve(usize::from(most) * 4, pad, None);
+            }
             Operation::Refuse(code) => {
                 let refuse = |response: &mut FetchResponse| {
                     for data in response.responses[0].partitions.iter_mut().take(1) {
@@ -229,20 +238,21 @@ impl World {
             return;
         };
         let request = &asked.request;
-        if request.session_epoch == 0 {
-            self.session.clear();
-        }
+        let id = match request.session_epoch {
+            0 => self.sessions.len() as i32 + 1,
+            _ => request.session_id,
+        };
+        let session = self.sessions.entry(id).or_default();
         for number in request
             .forgotten_topics_data
             .iter()
             .flat_map(|topic| &topic.partitions)
         {
-            self.session.remove(number);
+            session.remove(number);
         }
         let named = request.topics.iter().flat_map(|topic| &topic.partitions);
-        self.session
-            .extend(named.map(|one| (one.partition, one.fetch_offset)));
-        let partitions = self.session.iter().map(|(number, from)| {
+        session.extend(named.map(|one| (one.partition, one.fetch_offset)));
+        let partitions = session.iter().map(|(number, from)| {
             self.logs[*number as usize]
                 .read(*from, most)
                 .with_partition_index(*number)
@@ -251,7 +261,7 @@ impl World {
             .with_topic_id(TOPIC_ID)
             .with_partitions(partitions.collect());
         let mut response = FetchResponse::default()
-            .with_session_id(1)
+            .with_session_id(id)
             .with_responses(vec![topic]);
         change(&mut response);
         let bend = |frame: &mut _| edit.iter().for_each(|edit| edit.apply(frame));

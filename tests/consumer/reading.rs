@@ -1,11 +1,16 @@
 //! Every way of reading, and of choosing where to read.
 
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use kafjet::consumer::{Incoming, Interceptor, Offset, OffsetReset, deserializer};
 use kafjet::{
     BoxError, Compression, Consumer, ErrorKind, Producer, ProducerConfig, Record, TopicPartition,
 };
+use tokio::io::AsyncReadExt;
 
 use crate::kafka::{Message, unique_name};
 use crate::support::*;
@@ -220,6 +225,42 @@ fn batches_above_every_limit_get_through_and_unread_streams_starve_nobody() {
     for stream in streams.iter_mut().rev() {
         assert!((0..4).all(|offset| stream.next_blocking().unwrap().unwrap().offset() == offset));
     }
+}
+
+#[test]
+fn a_backlog_comes_in_order_over_two_connections_to_one_broker() {
+    let topic = unique_name("backlog");
+    kafka().create_topic(&topic, 6, Some(1), &[]);
+    write_large(&topic, 6, 10, Compression::None);
+    // Counts the connections that have brought more than a record, which only a fetch does.
+    let loaded = Arc::new(AtomicUsize::new(0));
+    let counter = loaded.clone();
+    let config = config().dialer(move |host, port| {
+        let loaded = counter.clone();
+        async move {
+            let (mut from, to) = tokio::net::TcpStream::connect((host, port))
+                .await?
+                .into_split();
+            let (near, mut far) = tokio::io::duplex(1 << 20);
+            tokio::spawn(async move {
+                let len = tokio::io::copy(&mut (&mut from).take(400_000), &mut far).await?;
+                loaded.fetch_add(usize::from(len == 400_000), Relaxed);
+                tokio::io::copy(&mut from, &mut far).await
+            });
+            Ok(tokio::io::join(near, to))
+        }
+    });
+    let mut consumer = assigned(config, &topic, 6);
+    let partitions = consumer.partitions_for(&topic).wait().unwrap();
+    let leaders: BTreeSet<_> = partitions.iter().map(|info| info.leader).collect();
+    // On a busy machine, a pass may end before a second connection is open.
+    until(|| {
+        assert_complete(places(&read(&mut consumer, 60)), 6, 10);
+        for partition in consumer.assignment() {
+            consumer.seek(&partition, Offset::Beginning).unwrap();
+        }
+        loaded.load(Relaxed) > leaders.len()
+    });
 }
 
 #[test]
