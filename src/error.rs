@@ -112,7 +112,7 @@ error_kinds! {
     /// The consumer does not have the partition, or no longer.
     NotAssigned = "not_assigned",
     /// Nothing was read for `max.poll.interval.ms`, so the consumer left its group. From a
-    /// listener: a handler has not returned. From a producer's health: its thread is blocked.
+    /// listener: a handler has not returned. From `health`: the client's thread is blocked.
     Stalled = "stalled",
     /// The client is closed.
     Closed = "closed",

@@ -12,6 +12,11 @@ use crossbeam::utils::CachePadded;
 use tokio::runtime::Builder;
 use tracing::subscriber::NoSubscriber;
 
+use crate::error::{Error, ErrorKind};
+
+/// A busy machine can keep a thread waiting for longer than a short `request.timeout.ms`.
+const LEAST_STALL: Duration = Duration::from_secs(1);
+
 thread_local! {
     /// The client that this thread works for.
     static OWNER: Cell<*const ()> = const { Cell::new(std::ptr::null()) };
@@ -108,9 +113,17 @@ impl Pulse {
         }
     }
 
-    /// For how long the thread has neither got on nor waited for work.
-    pub(crate) fn silence(&self) -> Duration {
-        Duration::from_millis(self.now().saturating_sub(self.last_beat.load(Relaxed)))
+    /// Fails if the thread of `client` has neither got on nor waited for work for `limit`.
+    pub(crate) fn check(&self, limit: Duration, client: &str, suspects: &str) -> Result<(), Error> {
+        let blocked =
+            Duration::from_millis(self.now().saturating_sub(self.last_beat.load(Relaxed)));
+        if blocked < limit.max(LEAST_STALL) {
+            return Ok(());
+        }
+        let message = format_args!(
+            "the {client}'s thread has been blocked for {blocked:.1?}, as by {suspects}"
+        );
+        Err(Error::new(ErrorKind::Stalled, message))
     }
 
     fn beat(&self) {

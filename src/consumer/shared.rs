@@ -14,6 +14,7 @@ use crate::config::ConsumerSettings;
 use crate::error::{Error, ErrorKind};
 use crate::poison::IgnorePoison;
 use crate::stats::{ClusterTally, Tally};
+use crate::threads::Pulse;
 
 pub(super) struct Shared {
     pub settings: ConsumerSettings,
@@ -21,6 +22,7 @@ pub(super) struct Shared {
     pub decoder: Decoder,
     pub bell: Arc<Bell>,
     pub cluster_tally: Arc<Tally<ClusterTally>>,
+    pub pulse: Arc<Pulse>,
     stock: Mutex<Stock>,
 }
 
@@ -39,6 +41,7 @@ impl Shared {
             stock: Mutex::new(Stock::new(settings.memory, group)),
             bell,
             cluster_tally: Arc::default(),
+            pulse: Arc::new(Pulse::new()),
             hooks,
             settings,
         })

@@ -38,7 +38,8 @@ impl Consumer {
     ///
     /// # Errors
     /// With the cause, if the consumer is closed or has stopped, has left its group for want of
-    /// reads, or can reach no broker. Also until the first broker has answered.
+    /// reads, its thread has been blocked for `request.timeout.ms`, or it can reach no broker.
+    /// Also until the first broker has answered.
     pub fn health(&self) -> Result<(), Error> {
         let stock = self.shared.lock();
         match &stock.closed {
@@ -47,7 +48,11 @@ impl Consumer {
                 let message = "nothing has been read for max.poll.interval.ms";
                 Err(Error::new(ErrorKind::Stalled, message))
             }
-            None => self.shared.cluster_tally.health(),
+            None => {
+                let limit = self.shared.settings.client.request_timeout;
+                (self.shared.pulse).check(limit, "consumer", "a dialer or an assignor")?;
+                self.shared.cluster_tally.health()
+            }
         }
     }
 }

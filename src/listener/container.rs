@@ -156,8 +156,8 @@ impl Container {
         }
     }
 
-    /// Passes while the container runs, no handler has stalled, and its consumer is
-    /// [healthy](crate::Consumer::health). It sends nothing and does not wait.
+    /// Passes while the container runs, neither a handler nor its own thread has stalled, and its
+    /// consumer is [healthy](crate::Consumer::health). It sends nothing and does not wait.
     ///
     /// # Errors
     /// With the reason why it does not pass.
@@ -174,6 +174,8 @@ impl Container {
             let message = format_args!("a handler has not returned for {limit:?}");
             return Err(Error::new(ErrorKind::Stalled, message).at(&source, offset, None));
         }
+        let limit = shared.settings.client.request_timeout;
+        (shared.pulse).check(limit, "container", "an event callback or a spawned task")?;
         shared.consumer.health()
     }
 

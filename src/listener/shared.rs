@@ -19,6 +19,7 @@ use crate::config::ConsumerSettings;
 use crate::config::kinds::FOREVER;
 use crate::consumer::PartitionStream;
 use crate::error::survive;
+use crate::threads::Pulse;
 use crate::{Consumer, Error, TopicPartition};
 
 pub(super) struct Shared {
@@ -32,6 +33,8 @@ pub(super) struct Shared {
     /// It is taken before any partition's lock.
     pub state: Mutex<State>,
     pub stop_ordered: Notify,
+    /// Of the thread that commits, and watches the workers.
+    pub pulse: Arc<Pulse>,
 }
 
 #[derive(Default)]
@@ -71,6 +74,7 @@ impl Shared {
                 ..State::default()
             }),
             stop_ordered: Notify::new(),
+            pulse: Arc::new(Pulse::new()),
             consumer,
             settings,
             options,

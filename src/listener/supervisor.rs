@@ -36,7 +36,7 @@ pub(super) fn spawn(
     let (end, ended) = watch::channel(None);
     let theirs = Handle::try_current().ok();
     let work = move |shared: &Arc<Shared>| {
-        threads::run_async(async {
+        threads::run_watched(shared.pulse.clone(), async {
             let closing: Vec<_> = producers.iter().map(|each| each.producer.clone()).collect();
             start_workers(shared, producers, theirs.unwrap_or_else(Handle::current));
             let result = tokio::select! {

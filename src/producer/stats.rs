@@ -1,13 +1,10 @@
 //! The producer's statistics and health.
 
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use super::Producer;
-use crate::error::{Error, ErrorKind};
+use crate::error::Error;
 use crate::stats::ProducerStats;
-
-/// A busy machine can keep a thread waiting for longer than a short `request.timeout.ms`.
-const LEAST_STALL: Duration = Duration::from_secs(1);
 
 impl Producer {
     /// What the producer holds, and has done. It waits neither for the Sender nor for a broker,
@@ -49,16 +46,11 @@ impl Producer {
     /// `request.timeout.ms`, or no broker can be reached. Also until the first broker has answered.
     pub fn health(&self) -> Result<(), Error> {
         let shared = &self.shared;
-        let blocked = shared.pulse.silence();
-        match shared.accumulator.topics.closed() {
-            Some(closed) => Err(closed),
-            None if blocked >= shared.settings.client.request_timeout.max(LEAST_STALL) => {
-                let message = format_args!(
-                    "the producer's thread has been blocked for {blocked:.1?}, as by a dialer or a partitioner"
-                );
-                Err(Error::new(ErrorKind::Stalled, message))
-            }
-            None => shared.cluster_tally.health(),
+        if let Some(closed) = shared.accumulator.topics.closed() {
+            return Err(closed);
         }
+        let limit = shared.settings.client.request_timeout;
+        (shared.pulse).check(limit, "producer", "a dialer or a partitioner")?;
+        shared.cluster_tally.health()
     }
 }

@@ -4,11 +4,12 @@ use std::sync::{Arc, Mutex, mpsc};
 use std::time::Duration;
 
 use kafjet::consumer::OffsetReset;
+use kafjet::listener::{Event, Handler, Listener};
 use kafjet::stats::{BrokerState, BrokerStats, OTHER};
 use kafjet::testing::{Api, ErrorCode, Fault};
 use kafjet::{
-    BoxError, Compression, ConnectCause, Consumer, ConsumerConfig, ErrorKind, Producer, Record,
-    TopicPartition,
+    BoxError, Compression, ConnectCause, Consumer, ConsumerConfig, Error, ErrorKind, Producer,
+    Record, TopicPartition,
 };
 
 use crate::kafka::{Kafka, unique_name};
@@ -254,6 +255,41 @@ fn a_producer_is_unhealthy_while_its_thread_is_blocked_and_not_while_it_is_idle(
     assert_ne!(idle, Err(ErrorKind::Stalled));
     drop(release);
     until(|| blocked.iter().all(|producer| producer.health().is_ok()));
+}
+
+#[test]
+fn a_consumer_or_a_container_is_unhealthy_while_its_thread_is_blocked() {
+    let rig = Rig::new(1, 1);
+    let (release, block) = barrier();
+    let config = || {
+        let config = ConsumerConfig::new(rig.cluster.address(1).to_string());
+        config.request_timeout(Duration::from_secs(1))
+    };
+    let idle = Consumer::new(config()).unwrap();
+    let in_callback = block.clone();
+    let container = Listener::new(config().group_id("g"))
+        .topics([TOPIC])
+        .handler(Handler::record(async |_, _| Ok(())))
+        .idle_after(Duration::from_millis(1))
+        .on_event(move |event| {
+            if let Event::Idle(_) = event {
+                in_callback();
+            }
+        });
+    let container = container.start().unwrap();
+    let dialling = config().dialer(move |host, port| {
+        block();
+        tokio::net::TcpStream::connect((host, port))
+    });
+    let dialling = Consumer::new(dialling).unwrap();
+
+    let kinds =
+        || [&dialling.health(), &container.health()].map(|it| it.as_ref().err().map(Error::kind));
+    until(|| kinds() == [Some(ErrorKind::Stalled); 2]);
+    let idle = idle.health().map_err(|error| error.kind());
+    assert_ne!(idle, Err(ErrorKind::Stalled));
+    drop(release);
+    until(|| kinds() == [None; 2]);
 }
 
 #[test]

@@ -105,7 +105,7 @@ pub(super) fn spawn(shared: Arc<Shared>, connector: Connector) {
         // Made first, so that if anything below fails, dropping it tells every caller.
         let engine = Engine::new(shared.clone(), fastrand::Rng::new(), Instant::now());
         let links = Links::new(connector).with_pool(shared.decoder.pool.clone());
-        threads::run_async(driver::run(engine, links));
+        threads::run_watched(shared.pulse.clone(), driver::run(engine, links));
     };
     threads::spawn("kafjet-consumer", shared, work).expect("the system can start a thread");
 }
