@@ -31,12 +31,23 @@ struct EachBatch<F>(F);
 struct EachTypedBatch<D, T, F>(D, F, PhantomData<fn(T)>);
 
 /// What [`failed_at`] makes.
-#[derive(Debug, thiserror::Error)]
-#[error("record {index} of the batch: {error}")]
+#[derive(Debug)]
 pub(super) struct FailedAt {
     pub index: usize,
-    #[source]
     pub error: BoxError,
+}
+
+impl std::fmt::Display for FailedAt {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "record {} of the batch: {}", self.index, self.error)
+    }
+}
+
+impl std::error::Error for FailedAt {
+    /// It starts where the message ends.
+    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
+        self.error.source()
+    }
 }
 
 /// The error with which a batch handler says which record failed. Those before `index` count as
@@ -175,5 +186,15 @@ async fn call_with_batch(
 impl fmt::Debug for Handler {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Handler").finish_non_exhaustive()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_failed_record_names_its_cause_once() {
+        let error = super::failed_at(3, "no route");
+        assert_eq!(error.to_string(), "record 3 of the batch: no route");
+        assert!(error.source().is_none());
     }
 }
