@@ -75,7 +75,7 @@ pub fn run(options: Options) -> Result<ExitCode> {
     let closed = producer.close_blocking(GRACE);
     let commit = producer
         .is_transactional()
-        .then(|| pollster::block_on(producer.last_commit()));
+        .then(|| producer.last_commit_blocking());
     Ok(tally.conclude(ended.and(closed.map_err(Into::into)), commit))
 }
 
@@ -103,10 +103,10 @@ impl Job {
         if !producer.is_transactional() {
             return self.send_inputs(producer);
         }
-        let transaction = pollster::block_on(producer.begin_transaction())?;
+        let transaction = producer.begin_transaction_blocking()?;
         self.send_inputs(&transaction)?;
         if self.tally.failed() == 0 {
-            pollster::block_on(transaction.commit())?;
+            transaction.commit_blocking()?;
         }
         Ok(())
     }
