@@ -1,6 +1,6 @@
 //! Resolves the keys that every kind of client has.
 
-use super::keys::{Fixed, Key, client as key};
+use super::keys::{Fixed, Key, client as key, foreign};
 use super::kinds::Millis;
 use super::settings::SocketSettings;
 use super::{Backoff, ClientSettings, ConfigError, Properties, security};
@@ -10,6 +10,11 @@ impl ClientSettings {
         set.check()?;
         if !set.unused.is_empty() {
             tracing::info!(keys = ?set.unused, "these settings do not apply, and are unused");
+        }
+        for (key, instead) in foreign::UNUSED_LIMITS {
+            if set.unused.contains(*key) {
+                tracing::warn!("`{key}` has no effect: {instead}");
+            }
         }
         let (tls, sasl) = security::resolve(set)?;
         Ok(Self {

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use super::keys::client::AUTO_CREATE_TOPICS;
 use super::keys::consumer as key;
 use super::kinds::Text;
 use super::{ClientSettings, ConfigError, Dialect, Properties};
@@ -85,7 +86,10 @@ pub(crate) struct Memory {
 
 impl ConsumerSettings {
     pub(crate) fn resolve(set: &Properties) -> Result<Self, ConfigError> {
-        let client = ClientSettings::resolve(set)?;
+        let mut client = ClientSettings::resolve(set)?;
+        if set.dialect == Dialect::Librdkafka {
+            client.allow_auto_create_topics &= set.has(&AUTO_CREATE_TOPICS);
+        }
         let name = |key: &super::keys::Key<_, Text>| set.given(key).filter(|name| !name.is_empty());
         let (group_id, instance_id) = (name(&key::GROUP_ID), name(&key::INSTANCE_ID));
         let auto_commit = set.given(&key::AUTO_COMMIT);

@@ -239,6 +239,23 @@ mod tests {
     }
 
     #[test]
+    fn under_librdkafkas_keys_a_topic_is_created_only_when_that_is_asked_for() {
+        let creates = |dialect, pairs| {
+            resolve(dialect, pairs)
+                .unwrap()
+                .0
+                .client
+                .allow_auto_create_topics
+        };
+        assert!(!creates(Dialect::Librdkafka, ""));
+        assert!(creates(
+            Dialect::Librdkafka,
+            "allow.auto.create.topics=true"
+        ));
+        assert!(creates(Dialect::Java, ""));
+    }
+
+    #[test]
     fn settings_that_cannot_work_are_refused_by_name() {
         for (pairs, key) in [
             ("enable.auto.commit=true", "group.id"),

@@ -110,6 +110,18 @@ fn a_coordinator_that_times_out_keeps_no_connection_for_the_next_request() {
 }
 
 #[test]
+fn a_limit_of_librdkafkas_that_has_no_effect_is_warned_of() {
+    let (rig, (events, note)) = (Rig::new(1, 1), Notes::new());
+    let _second = tracing::Dispatch::new(OnEvent(drop));
+    let _logging = tracing::subscriber::set_default(OnEvent(note));
+    for key in ["queue.buffering.max.messages", "receive.message.max.bytes"] {
+        start(rig.config().with(key, 5000));
+        let warning = format!("`{key}` has no effect");
+        assert!(events.get().iter().any(|event| event.contains(&warning)));
+    }
+}
+
+#[test]
 fn the_log_names_the_broker_the_topic_and_the_cause() {
     let (events, note) = Notes::new();
     // With one subscriber in the process, other tests' threads would cache that nobody listens.

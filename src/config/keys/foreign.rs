@@ -39,6 +39,18 @@ const UNUSED: &[&str] = &[
      queued.min.messages",
 ];
 
+/// Unused keys that somebody may rely on, each with the limit that holds instead.
+pub(crate) const UNUSED_LIMITS: &[(&str, &str)] = &[
+    (
+        "queue.buffering.max.messages",
+        "the queue is limited in bytes, by `queue.buffering.max.kbytes` or `buffer.memory`",
+    ),
+    (
+        "receive.message.max.bytes",
+        "a response may have 100 MiB, and `fetch.max.bytes` limits what is asked for",
+    ),
+];
+
 /// Keys that Kafka has dropped, each with the one that does its job today.
 pub(crate) const OBSOLETE: &[(&str, &str)] = &[
     ("block.on.buffer.full", "max.block.ms"),
