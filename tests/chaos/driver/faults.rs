@@ -77,7 +77,13 @@ impl Stage<'_> {
                 retries()
             }
             Strike::CutConnections => {
+                // Under the first transaction protocol, most requests in flight carry no records.
+                let held = self
+                    .proxy
+                    .add(Rule::on(Api::Produce, Fault::HoldReply).times(1));
+                held.wait_for_fired(1);
                 self.proxy.cut_connections();
+                held.release();
                 self.await_delivery();
                 retries()
             }
