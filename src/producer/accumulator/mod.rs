@@ -5,6 +5,7 @@
 
 mod append;
 mod budget;
+mod builder;
 mod chunk;
 mod counted;
 mod credit;
@@ -27,6 +28,7 @@ use crossbeam::utils::CachePadded;
 
 pub(crate) use self::append::{Appendable, Refusal, Target};
 pub(crate) use self::budget::{Account, Budget, Charge};
+pub(crate) use self::builder::Builder;
 pub(crate) use self::chunk::{Finished, Sealed};
 pub(crate) use self::counted::Counted;
 pub(crate) use self::credit::Credit;
@@ -36,7 +38,7 @@ pub(crate) use self::gate::{Line, Need, Turn};
 pub(crate) use self::lane::{Cursor, Lane, LaneId, signal};
 use self::pool::Pool;
 pub(crate) use self::receipt::{Promise, Receipt, Seat, Ticket, Verdict};
-pub(crate) use self::records::{Builder, Owned, Records, Stored};
+pub(crate) use self::records::{Owned, Records, Stored};
 pub(crate) use self::topic::Topic;
 use self::topic::Topics;
 use crate::config::ProducerSettings;

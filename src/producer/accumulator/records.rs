@@ -10,12 +10,12 @@ use super::chunk::NOTE_LEN;
 use super::draft::DETACH_LEN;
 use super::pool::{Buffer, Pool};
 use super::prefetch;
-use super::receipt::Seat;
+
 use crate::error::survive;
 use crate::protocol::WireError;
 use crate::protocol::codec::{Codec, Compression};
 use crate::protocol::frame::Gather;
-use crate::protocol::record::{self, Body, Deltas};
+use crate::protocol::record::{self, Body};
 
 /// What is charged for a chunk beside its bytes: its control block, and its batch's.
 pub(crate) const CHUNK_OVERHEAD: usize = 640;
@@ -34,7 +34,7 @@ pub(crate) struct Records {
     pub(super) tags: Vec<(u32, Tag)>,
     /// The caller chose the partition of at least one record.
     pub pinned: bool,
-    timestamps: OnceLock<Vec<i64>>,
+    pub(super) timestamps: OnceLock<Vec<i64>>,
 }
 
 /// Whole records, but for the values that stay in the caller's buffers.
@@ -73,7 +73,7 @@ pub(crate) struct Stored<'a> {
     pub timestamp: i64,
     pub body: Body<'a>,
     pub tag: Tag,
-    detached: Option<&'a Value>,
+    pub(super) detached: Option<&'a Value>,
 }
 
 impl Owned {
@@ -271,88 +271,5 @@ impl Records {
 impl Gather for Records {
     fn gather<'a>(&'a self, out: &mut Vec<IoSlice<'a>>) {
         out.extend(self.slices().map(IoSlice::new));
-    }
-}
-
-/// Encodes records from other batches into a new one.
-#[derive(Default)]
-pub(crate) struct Builder {
-    records: Records,
-    bytes: Vec<u8>,
-    values: Vec<Value>,
-}
-
-impl Builder {
-    pub(crate) fn count(&self) -> u32 {
-        self.records.count
-    }
-
-    /// Whether `record` can be added within `limit` bytes.
-    pub(crate) fn takes(&self, record: &Stored<'_>, limit: usize) -> bool {
-        let deltas = self.deltas(record);
-        Seat::reaches(deltas.timestamp)
-            && self.records.len + deltas.record_len(record.body.len()) <= limit
-    }
-
-    pub(crate) fn push(&mut self, record: &Stored<'_>) {
-        let (deltas, index, body_len) = (self.deltas(record), self.count(), record.body.len());
-        let shared = record.detached.and_then(|value| match &value.bytes {
-            Owned::Bytes(bytes) => Some((bytes.clone(), value.charged)),
-            Owned::Vec(_) => None,
-        });
-        let (start, len) = (self.bytes.len(), deltas.record_len(body_len));
-        self.bytes.resize(
-            start + len - shared.as_ref().map_or(0, |(bytes, _)| bytes.len()),
-            0,
-        );
-        record.body.write(
-            deltas.write(&mut self.bytes[start..], body_len),
-            shared.is_some(),
-        );
-        if let Some((bytes, charged)) = shared {
-            let at = (self.bytes.len() - record.body.headers.encoded_len()) as u32;
-            self.values.push(Value {
-                index,
-                at,
-                charged,
-                bytes: Owned::Bytes(bytes),
-            });
-        }
-
-        let records = &mut self.records;
-        if record.tag != Tag::default() {
-            records.tags.push((index, record.tag));
-        }
-        records.pinned |= record.tag.partition.is_some();
-        records.base_timestamp = record.timestamp - deltas.timestamp;
-        records.max_timestamp = records.max_timestamp.max(record.timestamp);
-        records.count += 1;
-        records.len += len;
-    }
-
-    pub(crate) fn finish(self, pinned: bool) -> Records {
-        let piece = Piece {
-            len: self.bytes.len(),
-            buffer: self.bytes.into(),
-            values: self.values,
-        };
-        Records {
-            pieces: vec![piece],
-            plain_len: self.records.len,
-            pinned: pinned || self.records.pinned,
-            ..self.records
-        }
-    }
-
-    fn deltas(&self, record: &Stored<'_>) -> Deltas {
-        let base = if self.count() == 0 {
-            record.timestamp
-        } else {
-            self.records.base_timestamp
-        };
-        Deltas {
-            timestamp: record.timestamp - base,
-            offset: self.count(),
-        }
     }
 }

@@ -178,7 +178,7 @@ impl Settler {
         Arc::get_mut(&mut batch.records)
             .into_iter()
             .for_each(|records| records.share_values());
-        let mut builders: Vec<(D, Builder)> = Vec::new();
+        let mut builders: Vec<(D, Builder<'_>)> = Vec::new();
         let mut open: HashMap<D, usize> = HashMap::default();
         let mut places = Vec::with_capacity(batch.records.count as usize);
         let visited = batch.records.visit(|record| {
@@ -189,7 +189,7 @@ impl Settler {
                 .is_none_or(|(_, builder)| !builder.takes(&record, limit))
             {
                 *place = builders.len();
-                builders.push((destination, Builder::default()));
+                builders.push((destination, Builder::new(&self.shared.accumulator)));
             }
             let builder = &mut builders[*place].1;
             places.push((*place as u32, builder.count()));
@@ -197,7 +197,7 @@ impl Settler {
         });
         visited.expect("our own records decode");
 
-        let mut part = |builder: Builder| {
+        let mut part = |builder: Builder<'_>| {
             let records = builder.finish(batch.records.pinned);
             let promise = Promise::new(Counted::new(Receipt::new(
                 batch.promise.receipt().topic.clone(),
