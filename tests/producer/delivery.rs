@@ -89,6 +89,27 @@ fn records_sent_before_and_after_the_metadata_keep_their_order() {
 }
 
 #[test]
+fn parked_records_of_every_size_are_placed_whole_whether_copied_or_not() {
+    let rig = Rig::new(1, 1);
+    let held = rig.always(Api::Metadata, Fault::HoldReply);
+    let producer = rig.producer();
+    let mut rng = fastrand::Rng::with_seed(1);
+    let mut value = |n: usize| format!("{n},").repeat(1 + (rng.usize(..30_000) >> rng.u32(..12)));
+    let values: Vec<_> = (0..300).map(&mut value).collect();
+    for (n, value) in values.iter().enumerate() {
+        let record = match n % 2 {
+            0 => record(value),
+            _ => record("").value(value.clone()),
+        };
+        producer.try_send(record).unwrap();
+    }
+    held.release();
+    wait(producer.flush()).unwrap();
+    assert!(rig.log(0) == values);
+    assert_eq!(producer.buffered_bytes(), 0);
+}
+
+#[test]
 fn a_definite_error_after_a_lost_reply_means_maybe_written() {
     for code in [
         ErrorCode::TOPIC_AUTHORIZATION_FAILED,

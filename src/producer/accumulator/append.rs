@@ -244,7 +244,7 @@ impl Accumulator {
             let buffer = self.pool.take(
                 grant.bytes - CHUNK_OVERHEAD,
                 draft.space(),
-                self.pool_allowance(),
+                self.budget.free(),
             );
             let grant = self.budget.trim(grant, buffer.bytes.len() + CHUNK_OVERHEAD);
             let publish = |chunk: Arc<Chunk>| lane.newest.replace(&newest, Content::Holds(chunk));

@@ -86,8 +86,8 @@ impl<'a> Builder<'a> {
     /// Pieces lie in the chunks' buffers, or the heap would grow to hold both kinds when a flood of
     /// parked records is placed.
     fn end_piece(&mut self) {
-        let (len, allowance) = (self.bytes.len(), self.accumulator.pool_allowance());
-        let mut buffer = self.accumulator.pool.take(round_up(len), len, allowance);
+        let (len, free) = (self.bytes.len(), self.accumulator.budget.free());
+        let mut buffer = self.accumulator.pool.take(round_up(len), len, free);
         buffer.bytes[..len].copy_from_slice(&self.bytes);
         self.bytes.clear();
         let values = std::mem::take(&mut self.values);

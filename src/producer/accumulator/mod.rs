@@ -46,9 +46,6 @@ use crate::error::Error;
 use crate::error::survive;
 use crate::protocol::batch::HEADER_LEN;
 
-/// Freed buffers are kept while they and the memory in use are within the budget plus this.
-const POOL_SLACK: usize = 1 << 20;
-
 pub(crate) struct Accumulator {
     pub budget: Arc<Budget>,
     pub pool: Arc<Pool>,
@@ -113,11 +110,6 @@ impl Accumulator {
         });
         self.doorbell.ring(Urgency::Now);
         topic
-    }
-
-    /// How much the pool may keep just now.
-    pub(crate) fn pool_allowance(&self) -> usize {
-        self.budget.free().saturating_add(POOL_SLACK)
     }
 
     #[inline(never)]

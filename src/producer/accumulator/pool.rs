@@ -11,6 +11,10 @@ const LARGEST: usize = 1 << 20;
 /// Four sizes to each doubling, so that rounding up wastes at most a fifth.
 const CLASSES: usize = 4 * (LARGEST / SMALLEST).ilog2() as usize + 1;
 
+/// The pool may hold this much more than the budget has free. Without the margin, a full producer
+/// would keep freeing buffers and allocating others, which leaves holes of several MiB in the heap.
+const SLACK: usize = 1 << 20;
+
 pub(crate) struct Pool {
     classes: [SegQueue<Vec<u8>>; CLASSES],
     held: AtomicUsize,
@@ -48,17 +52,17 @@ impl Pool {
         })
     }
 
-    /// A buffer of `size` bytes. While the pool is over its `allowance` it allocates nothing, if
-    /// it has a smaller one of `least` bytes: freeing those to make room would fragment the heap.
-    pub(super) fn take(self: &Arc<Self>, size: usize, least: usize, allowance: usize) -> Buffer {
+    /// A buffer of `size` bytes. While the pool holds more than the budget has `free`, it allocates
+    /// nothing if it has a smaller one of `least` bytes.
+    pub(super) fn take(self: &Arc<Self>, size: usize, least: usize, free: usize) -> Buffer {
         let exact = class_of(size).and_then(|class| self.pop(class));
         let smaller = || {
             let classes =
-                class_of(round_up(least))?..class_of(size).filter(|_| self.held() > allowance)?;
+                class_of(round_up(least))?..class_of(size).filter(|_| self.held() > free)?;
             classes.rev().find_map(|class| self.pop(class))
         };
         let bytes = exact.or_else(smaller).unwrap_or_else(|| {
-            self.shrink_to(allowance);
+            self.trim(free);
             vec![0; size]
         });
         Buffer {
@@ -93,6 +97,11 @@ impl Pool {
                 .saturating_sub((unused / 2).max(unused.min(LARGEST))),
         );
         self.low_water.store(self.held(), Relaxed);
+    }
+
+    /// Frees what would take the producer past its budget, of which `free` bytes are left.
+    pub(crate) fn trim(&self, free: usize) {
+        self.shrink_to(free.saturating_add(SLACK));
     }
 
     /// Frees the small buffers first, which cost the least to allocate again.
@@ -138,6 +147,18 @@ impl Drop for Buffer {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_full_producer_makes_do_with_its_buffers_and_frees_only_beyond_the_slack() {
+        let pool = Pool::new();
+        drop([1024, 4096, SLACK].map(|size| pool.take(size, size, usize::MAX)));
+        let buffer = pool.take(8192, 100, 0);
+        assert_eq!((buffer.bytes.len(), pool.held()), (4096, SLACK + 1024));
+        pool.trim(1024);
+        assert_eq!(pool.held(), SLACK + 1024);
+        pool.trim(0);
+        assert_eq!(pool.held(), SLACK);
+    }
 
     #[test]
     fn each_size_has_a_class_of_its_own() {

@@ -297,8 +297,10 @@ impl Sender {
                 };
                 match (result, partition.queue.get(place)) {
                     (Ok(records), Some(batch)) => {
-                        batch.charge = batch.charge.sibling(records.footprint());
+                        // Buffers go back before their charge, so that a woken caller finds them.
+                        let footprint = records.footprint();
                         (batch.records, batch.compressing) = (Arc::new(records), false);
+                        batch.charge = batch.charge.sibling(footprint);
                     }
                     (Err(error), _) => self.fail_batch(slot, place, &error),
                     (Ok(_), None) => {}

@@ -78,7 +78,7 @@ impl Sender {
             self.forget_idle_topics();
         }
         let accumulator = &self.shared.accumulator;
-        accumulator.pool.shrink_to(accumulator.pool_allowance());
+        accumulator.pool.trim(accumulator.budget.free());
         if is_due(&mut self.timers.pool) {
             accumulator.pool.release_unused();
         }
