@@ -10,7 +10,6 @@ use super::chunk::NOTE_LEN;
 use super::draft::DETACH_LEN;
 use super::pool::{Buffer, Pool};
 use super::prefetch;
-
 use crate::error::survive;
 use crate::protocol::WireError;
 use crate::protocol::codec::{Codec, Compression};
