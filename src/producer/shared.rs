@@ -1,6 +1,7 @@
 //! What a producer's handles and its Sender have in common.
 
 use std::cell::{RefCell, RefMut};
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
@@ -72,27 +73,36 @@ impl Shared {
         )
     }
 
-    /// Runs `work` with this thread's state, or with a fresh one if a partitioner is sending.
+    /// Runs `work` with this thread's state, or with a fresh one if a partitioner is sending or
+    /// the thread is ending.
     #[inline(always)]
     pub(super) fn with_local<T>(&self, work: impl FnOnce(&mut Local) -> T) -> T {
-        let fresh = || Local::new(fastrand::Rng::new());
         let (mut own, mut spare);
-        let local = match self
-            .locals
-            .get_or(|| RefCell::new(fresh()))
-            .try_borrow_mut()
-        {
-            Ok(borrowed) => {
+        let cell = self.locals.get().or_else(|| self.new_local());
+        let local = match cell.and_then(|cell| cell.try_borrow_mut().ok()) {
+            Some(borrowed) => {
                 own = borrowed;
                 &mut *own
             }
-            Err(_) => {
-                spare = Box::new(fresh());
+            None => {
+                spare = Box::new(Local::new(fastrand::Rng::new()));
                 &mut *spare
             }
         };
         local.keep_current(&self.accumulator);
         work(local)
+    }
+
+    /// A thread-local's destructor may send after `ThreadLocal` has given up the thread's id.
+    /// Asking for another panics, and there that would abort the process.
+    #[cold]
+    fn new_local(&self) -> Option<&RefCell<Local>> {
+        // It is destroyed with that id. Only if another crate had asked for the id before, and
+        // this is the thread's first send, does it come to the panic.
+        thread_local!(static RUNNING: Box<()> = Box::default());
+        let fresh = || RefCell::new(Local::new(fastrand::Rng::new()));
+        let create = || RUNNING.try_with(|_| self.locals.get_or(fresh)).ok();
+        catch_unwind(AssertUnwindSafe(create)).ok()?
     }
 
     /// This thread's state, if it has any that is not in use.

@@ -1,10 +1,11 @@
 //! `close`, and dropping the last handle.
 
+use std::cell::Cell;
 use std::time::Duration;
 
 use kafjet::Outcome::{MaybeWritten, NotWritten};
 use kafjet::testing::{Api, Fault};
-use kafjet::{ErrorKind, Record};
+use kafjet::{ErrorKind, Producer, Record};
 
 use crate::support::*;
 
@@ -224,4 +225,34 @@ fn a_group_that_a_close_overtakes_reaches_the_callback_and_the_statistics() {
     let stats = producer.stats();
     assert_eq!((stats.failed_records, stats.queued_records), (2, 0));
     producer.close_blocking(PATIENCE).unwrap();
+}
+
+#[test]
+fn a_thread_local_may_send_and_drop_the_producer_as_its_thread_ends() {
+    struct Buffer(Producer);
+
+    impl Drop for Buffer {
+        fn drop(&mut self) {
+            drop(self.0.send_blocking(record("one").header("a", "b")));
+            drop(self.0.flush_blocking());
+            drop(self.0.send_all_blocking([record("two")]));
+        }
+    }
+
+    thread_local!(static BUFFER: Cell<Option<Buffer>> = const { Cell::new(None) });
+    // The thread's id is taken after the buffer is made, by a send or as a logger does.
+    for has_sent in [true, false] {
+        let rig = Rig::new(1, 1);
+        let producer = start(rig.config().close_timeout(PATIENCE));
+        let thread = std::thread::spawn(move || {
+            BUFFER.set(Some(Buffer(producer.clone())));
+            if has_sent {
+                send(&producer, 0, "early");
+            } else {
+                thread_local::ThreadLocal::<u8>::new().get_or_default();
+            }
+        });
+        thread.join().unwrap();
+        assert_eq!(rig.log(0)[has_sent.into()..], ["one", "two"]);
+    }
 }

@@ -1,6 +1,7 @@
 //! Waits until the buffer has room, without a record and without holding anyone up.
 
 use std::cell::RefCell;
+use std::mem::ManuallyDrop;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, Weak};
@@ -99,7 +100,11 @@ impl Wake for Watch {
     /// Leaving wakes the next watch, which leaves in turn. A list keeps that from nesting as deep
     /// as the line is long.
     fn wake(self: Arc<Self>) {
-        thread_local!(static WOKEN: RefCell<Option<Vec<Arc<Watch>>>> = const { RefCell::new(None) });
+        thread_local! {
+            /// It is `None` between calls. With no destructor, it serves a thread that is ending too.
+            static WOKEN: RefCell<ManuallyDrop<Option<Vec<Arc<Watch>>>>> =
+                const { RefCell::new(ManuallyDrop::new(None)) };
+        }
         let is_nested = WOKEN.with_borrow_mut(|woken| {
             let is_nested = woken.is_some();
             woken.get_or_insert_default().push(self);
@@ -108,7 +113,7 @@ impl Wake for Watch {
         if is_nested {
             return;
         }
-        let next = |woken: &mut Option<Vec<_>>| {
+        let next = |woken: &mut ManuallyDrop<Option<Vec<_>>>| {
             woken.take_if(|woken| woken.is_empty());
             woken.as_mut()?.pop()
         };
