@@ -17,18 +17,20 @@ impl ClientSettings {
             }
         }
         let (tls, sasl) = security::resolve(set)?;
+        let setup_timeout = backoff(set, &key::SETUP_TIMEOUT, &key::SETUP_TIMEOUT_MAX);
         Ok(Self {
             bootstrap: set.require(&key::BOOTSTRAP_SERVERS, "it says where the cluster is")?,
             client_id: set.get(&key::CLIENT_ID),
             request_timeout: set.get(&key::REQUEST_TIMEOUT),
             retry_backoff: backoff(set, &key::RETRY_BACKOFF, &key::RETRY_BACKOFF_MAX),
             reconnect_backoff: backoff(set, &key::RECONNECT_BACKOFF, &key::RECONNECT_BACKOFF_MAX),
-            setup_timeout: backoff(set, &key::SETUP_TIMEOUT, &key::SETUP_TIMEOUT_MAX),
+            setup_timeout,
             connections_max_idle: set.get(&key::CONNECTIONS_MAX_IDLE),
             metadata_max_age: set.get(&key::METADATA_MAX_AGE),
+            // Going back drops every connection, so any sooner none might ever get set up.
             rebootstrap_after: set
                 .get(&key::RECOVERY_STRATEGY)
-                .then(|| set.get(&key::REBOOTSTRAP_TRIGGER)),
+                .then(|| set.get(&key::REBOOTSTRAP_TRIGGER).max(setup_timeout.first)),
             allow_auto_create_topics: set.get(&key::AUTO_CREATE_TOPICS),
             socket: SocketSettings {
                 send_buffer: set.get(&key::SEND_BUFFER),

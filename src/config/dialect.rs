@@ -45,6 +45,10 @@ impl Properties {
     fn set_known(&mut self, name: &str, text: &str) -> Result<bool, ConfigError> {
         let own = keys::find(self.role, name);
         match (own, librdkafka::aliases(name).next(), self.dialect) {
+            // Java has no meaning for this value, such as a timeout of 0.
+            (Some(key), Some(alias), Dialect::Mixed) if !key.kind().accepts(text) => {
+                self.set_alias(alias, text)?;
+            }
             (Some(key), None, _) | (Some(key), _, Dialect::Java | Dialect::Mixed) => {
                 self.set_checked(key, None, text)?;
             }

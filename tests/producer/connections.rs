@@ -116,6 +116,14 @@ fn an_idle_connection_is_closed_and_opened_again_on_demand() {
 }
 
 #[test]
+fn going_back_to_the_seeds_leaves_a_connection_the_time_to_be_set_up() {
+    let rig = Rig::new(1, 1);
+    let trigger = "metadata.recovery.rebootstrap.trigger.ms";
+    let producer = start(rig.config().with(trigger, 0));
+    assert_eq!(write(&producer, 0, "a").offset(), Some(0));
+}
+
+#[test]
 fn versions_are_negotiated_for_each_connection() {
     let rig = Rig::new(1, 1);
     let producer = rig.producer();

@@ -25,13 +25,13 @@ keys! {
     /// The most time allowed to set up a connection.
     SETUP_TIMEOUT_MAX: Millis = "socket.connection.setup.timeout.max.ms", Millis(1), Fixed("30000");
     /// A connection that is idle this long is closed. -1 keeps it.
-    CONNECTIONS_MAX_IDLE: OrOff<Millis> = "connections.max.idle.ms", OrOff(Millis(0)), Fixed("540000");
+    CONNECTIONS_MAX_IDLE: OrOff<Millis> = "connections.max.idle.ms", OrOff(Millis(1)), Fixed("540000");
     /// Metadata is refreshed at this age even if nothing failed.
     METADATA_MAX_AGE: Millis = "metadata.max.age.ms", Millis(0), Fixed("300000");
     /// Whether to go back to `bootstrap.servers` when no known broker answers.
     RECOVERY_STRATEGY: OneOf<bool> = "metadata.recovery.strategy",
         OneOf(&[("rebootstrap", true), ("none", false)]), Fixed("rebootstrap");
-    /// Go back to `bootstrap.servers` after this long without metadata.
+    /// Go back to `bootstrap.servers` after this long without metadata, but no sooner than `socket.connection.setup.timeout.ms`.
     REBOOTSTRAP_TRIGGER: Millis = "metadata.recovery.rebootstrap.trigger.ms", Millis(0), Fixed("300000");
     /// Let a broker that allows it create a topic on first use.
     AUTO_CREATE_TOPICS: OneOf<bool> = "allow.auto.create.topics", BOOL, Fixed("true");

@@ -39,6 +39,7 @@ fn bad_and_contradictory_settings_name_their_keys() {
             ("linger.ms=-1", "linger.ms"),
             ("linger.ms=NaN", "linger.ms"),
             ("batch.size=16k", "batch.size"),
+            ("connections.max.idle.ms=0", "connections.max.idle.ms"),
             ("transactional.id=", "transactional.id"),
             ("enable.idempotence=true acks=1", "enable.idempotence acks"),
             (

@@ -90,6 +90,15 @@ fn the_dialect_decides_where_meanings_differ() {
 }
 
 #[test]
+fn a_value_that_only_librdkafka_has_keeps_its_meaning_among_javas_keys() {
+    let pairs = "connections.max.idle.ms=0 delivery.timeout.ms=0";
+    let settings = resolve_in(Dialect::Mixed, pairs).unwrap();
+    assert_eq!(settings.client.connections_max_idle, None);
+    assert_eq!(settings.delivery_timeout, FOREVER);
+    assert_refused(Dialect::Mixed, &[("batch.size=16k", "batch.size")]);
+}
+
+#[test]
 fn a_short_message_timeout_shortens_the_request_timeout() {
     for (timeout, expected) in [(3000, 2995), (4, 2), (300_000, 30_000)] {
         let settings =
