@@ -35,6 +35,15 @@ impl Properties {
         // The parser would drop a last line that ends in a backslash.
         let text = Zeroizing::new(UTF_8.decode(&bytes).0.replace("\r\n", "\n") + "\n\n");
         let lines: Vec<_> = text.split(['\n', '\r']).collect();
+        let at = |number: usize| lines.get(number.checked_sub(1)?).copied();
+        let lone_backslash = |number: usize| {
+            unreadable(format!(
+                "line {number} has a backslash that would be read as an escape; write it twice"
+            ))
+        };
+        if let Some(index) = lines.iter().position(|line| loses_a_backslash(line)) {
+            return Err(lone_backslash(index + 1));
+        }
         for line in PropertiesIter::new_with_encoding(text.as_bytes(), UTF_8) {
             let (number, key, value) = match line {
                 Ok(line) => match (line.line_number(), line.consume_content()) {
@@ -44,7 +53,7 @@ impl Properties {
                     (_, LineContent::Comment(_)) => continue,
                 },
                 // Unlike Java, the parser reads escapes in comments too.
-                Err(error) if is_comment(&lines, error.line_number()) => continue,
+                Err(error) if error.line_number().and_then(at).is_some_and(is_comment) => continue,
                 Err(error) => return Err(unreadable(error.to_string())),
             };
             if key.contains(['\u{fffd}', '\0']) || value.contains('\u{fffd}') {
@@ -52,7 +61,22 @@ impl Properties {
                     "line {number} is not UTF-8; save the file as that"
                 )));
             }
+            // As in `C:\temp\root.pem`.
+            if key.ends_with(".location")
+                && value.trim().contains(char::is_control)
+                && at(number).is_some_and(|line| line.contains(":\\"))
+            {
+                return Err(lone_backslash(number));
+            }
             match self.set(&key, &value) {
+                Err(ConfigError::Unknown { .. })
+                    if at(number - 1).is_some_and(fails_to_continue) =>
+                {
+                    return Err(unreadable(format!(
+                        "line {} has a space after its last backslash, so it does not continue",
+                        number - 1
+                    )));
+                }
                 // It may be a stray piece of a password or a private key, so it is not shown.
                 Err(ConfigError::Unknown { nearest: None, .. }) if !is_dotted(&key) => {
                     return Err(unreadable(format!(
@@ -95,9 +119,28 @@ impl Properties {
     }
 }
 
-fn is_comment(lines: &[&str], number: Option<usize>) -> bool {
-    let line = number.and_then(|number| lines.get(number.checked_sub(1)?));
-    line.is_some_and(|line| line.trim_start().starts_with(['#', '!']))
+fn is_comment(line: &str) -> bool {
+    line.trim_start().starts_with(['#', '!'])
+}
+
+/// What follows each backslash that is not doubled.
+fn escapes(line: &str) -> impl Iterator<Item = &str> {
+    let parts = line.split(r"\\").filter(|_| !is_comment(line));
+    parts.flat_map(|part| part.split('\\').skip(1))
+}
+
+/// Before a letter that makes no escape, as in a path or a password, Java drops it silently.
+fn loses_a_backslash(line: &str) -> bool {
+    escapes(line).any(|rest| match rest.as_bytes() {
+        [b't' | b'n' | b'r' | b'f', ..] => false,
+        [b'u', hex @ ..] => hex.iter().take_while(|c| c.is_ascii_hexdigit()).count() < 4,
+        _ => rest.starts_with(char::is_alphanumeric),
+    })
+}
+
+fn fails_to_continue(line: &str) -> bool {
+    let last = escapes(line).last();
+    line.trim_end().ends_with('\\') && last.is_some_and(|rest| rest.trim().is_empty())
 }
 
 fn is_dotted(key: &str) -> bool {

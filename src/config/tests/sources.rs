@@ -48,12 +48,33 @@ fn a_file_as_people_save_it_reads_like_a_clean_one() {
 }
 
 #[test]
+fn escapes_that_java_writes_are_read() {
+    let read = load(
+        r"bootstrap.servers=a\:1
+client.id=C\:\\users\\\u00e9\=\#\ \t\$1",
+    );
+    assert!(read.unwrap().contains(r#""C:\\users\\é=# \t$1""#));
+}
+
+#[test]
 fn an_unreadable_file_says_why_and_where() {
-    let cases: [(&[u8], _); 4] = [
+    let cases: [(&[u8], _); 7] = [
         (b"acks=all\nsasl.password=caf\xe9", "line 2 is not UTF-8"),
         (
             b"ssl.truststore.location=C:\\users\\ca.pem",
-            "line_number = 1",
+            "line 1 has a backslash",
+        ),
+        (
+            br"ssl.key.location=C:\temp\root.pem",
+            "line 1 has a backslash",
+        ),
+        (
+            b"acks=all\r\nsasl.password=my\\s3cret",
+            "line 2 has a backslash",
+        ),
+        (
+            b"sasl.jaas.config=PlainLoginModule required \\ \r\n  password=\"s3cret\";",
+            "line 1 has a space after its last backslash",
         ),
         (
             b"ssl.keystore.key=-----BEGIN PRIVATE KEY-----\nMIIs3cret\n",
