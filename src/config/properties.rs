@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use super::keys::{self, AnyKey, Fixed, Key, Role, Unset};
 use super::kinds::Kind;
+use super::secret::is_key_material;
 use super::{ConfigError, Dialect, Plugins, Secret};
 
 /// Values as text. They are checked when they are read, so that typed setters need not fail.
@@ -148,7 +149,7 @@ impl fmt::Debug for Entry {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let (kind, text) = (self.key.kind(), self.text.expose());
         // A connection string, a URL with a password or a key was put where it does not belong.
-        let misplaced = text.contains("-----") || !kind.accepts(text) && text.contains(['=', '@']);
+        let misplaced = is_key_material(text) || !kind.accepts(text) && text.contains(['=', '@']);
         if kind.is_secret() || misplaced {
             return self.text.fmt(f);
         }

@@ -25,3 +25,15 @@ impl fmt::Debug for Secret {
         f.write_str("[hidden]")
     }
 }
+
+/// Whether `text` looks like a key, a certificate or a store: as PEM, or in Base64, which is how
+/// secret stores and manifests hold them.
+pub(super) fn is_key_material(text: &str) -> bool {
+    // What PEM, DER's sequences and JKS start with.
+    let starts = ["LS0tLS1", "MI", "MH", "MC4", "/u3+7Q"];
+    let is_base64 = |c: char| c.is_ascii_alphanumeric() || "+/=\r\n".contains(c);
+    text.contains("-----BEGIN")
+        || text.len() >= 64
+            && starts.iter().any(|start| text.starts_with(start))
+            && text.chars().all(is_base64)
+}

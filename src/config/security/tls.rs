@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use crate::config::keys::{AnyKey, Key, Unset, tls as key};
 use crate::config::kinds::{Hidden, Word};
+use crate::config::secret::is_key_material;
 use crate::config::{ConfigError, Properties, Secret};
 
 /// The keys that bring certificates or private keys.
@@ -123,9 +124,9 @@ impl Source {
     ) -> Result<Option<Self>, ConfigError> {
         let setting = set.name(key);
         match set.given(key) {
-            Some(path) if path.contains("-----BEGIN") => Err(ConfigError::invalid(
+            Some(path) if is_key_material(&path) => Err(ConfigError::invalid(
                 setting,
-                "expected a file's path, not PEM text",
+                "expected a file's path, not its contents",
             )),
             path => Ok(path.map(|path| Self {
                 setting,

@@ -179,6 +179,8 @@ fn misplaced_and_malformed_secrets_stay_out_of_errors() {
         ),
         ("sasl.pasword", "s3cret"),
         ("ssl.key.location", "-----BEGIN PRIVATE KEY----- s3cret"),
+        ("ssl.key.location", &format!("LS0tLS1{:A<60}s3cret", "")),
+        ("ssl.keystore.location", &format!("MII{:A<60}s3cret==", "")),
     ] {
         let config = ProducerConfig::from_properties([("bootstrap.servers", "b"), (key, value)]);
         let printed = format!("{config:?}");
