@@ -54,11 +54,22 @@ impl NewTopic {
         }
     }
 
-    /// Sets one of the topic's own settings, such as `retention.ms`.
+    /// Sets one of the topic's own settings, such as `retention.ms`, to text under 32 KiB.
     #[must_use]
     pub fn config(mut self, key: impl Into<String>, value: impl Into<String>) -> Self {
         self.configs.insert(key.into(), value.into());
         self
+    }
+
+    /// A broker hangs up on a request with a longer string, and gives no reason.
+    fn check(&self) -> Result<(), Error> {
+        for (key, value) in &self.configs {
+            if key.len().max(value.len()) > i16::MAX as usize {
+                let message = format_args!("the topic's setting `{key:.100}` must be under 32 KiB");
+                return Err(Error::new(ErrorKind::Misuse, message));
+            }
+        }
+        check_name(&self.name)
     }
 
     fn request(&self) -> CreateTopicsRequest {
@@ -184,7 +195,7 @@ async fn delete(session: Session, name: &str) -> Result<(), Setback> {
 
 impl Session {
     async fn create(&self, topic: &NewTopic) -> Result<(), Error> {
-        check_name(&topic.name)?;
+        topic.check()?;
         let created = self.retry(|session| create(session, topic)).await;
         created.map_err(|error| match error.kind() {
             kind @ ErrorKind::TopicExists if self.is_in_doubt() => {

@@ -212,6 +212,9 @@ fn a_call_ends_at_its_deadline_and_the_client_outlives_an_outage() {
     assert_eq!(illegal.kind(), ErrorKind::InvalidTopic);
     let nameless = admin.describe_group("").wait().unwrap_err();
     assert_eq!(nameless.kind(), ErrorKind::Misuse);
+    let wordy = small("wordy").config("retention.ms", "1".repeat(32 << 10));
+    let wordy = admin.create_topic(wordy).wait().unwrap_err();
+    assert_eq!(wordy.kind(), ErrorKind::Misuse);
 
     cluster.start_broker(1);
     assert_eq!(admin.list_topics().wait().unwrap(), []);
