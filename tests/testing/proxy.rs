@@ -128,6 +128,15 @@ fn slowed_messages_arrive_whole_and_in_order() {
 }
 
 #[test]
+fn the_longest_delay_keeps_its_connection_waiting() {
+    for fault in [Fault::DelayRequest, Fault::DelayReply] {
+        let rig = Rig::after(fault(Duration::MAX), 1);
+        Client::connect(rig.proxy.bootstrap_servers()).write_one("t");
+        assert_eq!(rig.proxy.traffic().in_flight(), 1);
+    }
+}
+
+#[test]
 fn held_and_unread_requests_go_on_when_released() {
     for fault in [Fault::HoldRequest, Fault::StopReading] {
         let mut rig = Rig::after(fault, 2);

@@ -22,6 +22,7 @@ use tokio::sync::oneshot;
 use tokio::time::{Instant, sleep, sleep_until};
 
 use super::{ActiveRule, Fault, Shared};
+use crate::config::kinds::FOREVER;
 use crate::protocol::frame::correlation_id;
 use crate::testing::message::{Api, Request};
 use crate::testing::refusal;
@@ -232,7 +233,7 @@ async fn forward(
         let expects_reply = exchange.request.expects_reply();
         let mut pieces = (frame.len(), Duration::ZERO);
         match exchange.fault() {
-            Some(&Fault::DelayRequest(delay)) => sleep_until(arrived + delay).await,
+            Some(&Fault::DelayRequest(delay)) => sleep_until(arrived + delay.min(FOREVER)).await,
             Some(Fault::HoldRequest) => exchange.released().await,
             Some(Fault::DeliverLate) => {
                 push(Step::HangUp);
@@ -282,7 +283,7 @@ async fn await_reply(
             rule.note_fired();
         }
         match *rule.fault() {
-            Fault::DelayReply(delay) => sleep_until(arrived + delay).await,
+            Fault::DelayReply(delay) => sleep_until(arrived + delay.min(FOREVER)).await,
             Fault::HoldReply => rule.released().await,
             _ => {}
         }
