@@ -9,6 +9,7 @@ use super::chain::serializer::Serializer;
 use super::chain::typed::Typed;
 use super::payload::{Payload, Source};
 use super::scratch::Scratch;
+use crate::error::Error;
 use crate::protocol::record::{Body, Headers};
 
 /// A record to send. Building one allocates nothing, and it may borrow all its parts.
@@ -196,6 +197,13 @@ impl<'a> Record<'a> {
             token: self.token,
             progress: self.progress,
         }
+    }
+
+    /// Runs the serializers, in place.
+    #[inline(always)]
+    pub(crate) fn serialize(&mut self) -> Result<(), Error> {
+        self.key.serialize(&self.topic)?;
+        self.value.serialize(&self.topic)
     }
 
     #[inline]

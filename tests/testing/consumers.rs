@@ -248,3 +248,10 @@ fn every_advertised_version_is_answered_and_takes_a_queued_error() {
         [Some(5), None, Some(2)]
     );
 }
+
+#[test]
+#[should_panic(expected = "a UUID has 16 bytes")]
+fn a_record_whose_serializer_fails_is_not_appended_as_a_tombstone() {
+    let record = Record::to("t").value_with(&kafjet::serializer::Uuid, "short");
+    Cluster::start(1).unwrap().append([record]);
+}

@@ -79,8 +79,7 @@ impl Chain {
             }
             record.progress.passed += 1;
         }
-        record.key.serialize(&record.topic)?;
-        record.value.serialize(&record.topic)?;
+        record.serialize()?;
         Ok(Action::Send)
     }
 

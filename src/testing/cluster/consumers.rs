@@ -16,7 +16,8 @@ impl Cluster {
     /// Appends records without a producer. Each goes to the partition that it names, or else to
     /// partition 0, whatever its key. Neighbours in one partition share batches of about 16 KiB.
     ///
-    /// A topic is created on first use, as for a producer. Its limits are not checked.
+    /// A topic is created on first use, as for a producer. Its limits are not checked. Panics
+    /// if a record's serializer fails.
     pub fn append<'a>(&self, records: impl IntoIterator<Item = Record<'a>>) {
         let place = |record: &Record<'_>| {
             (
@@ -25,13 +26,14 @@ impl Cluster {
             )
         };
         let time = now();
-        let mut records = records.into_iter().map(Record::into_owned).peekable();
+        let mut records = records.into_iter().peekable();
         while let Some(first) = records.peek() {
             let here = place(first);
             let mut draft = Draft::new(first.timestamp_millis().unwrap_or(time));
             while draft.records.len() < BATCH_SIZE
-                && let Some(record) = records.next_if(|record| place(record) == here)
+                && let Some(mut record) = records.next_if(|record| place(record) == here)
             {
+                record.serialize().expect("a record to append");
                 let mut bytes = Vec::new();
                 let headers = record.headers();
                 let count = headers
