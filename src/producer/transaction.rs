@@ -152,8 +152,8 @@ impl Transaction {
     /// future is dropped; [`Producer::last_commit`] gives its result again.
     ///
     /// # Errors
-    /// - [`ErrorKind::AbortRequired`]: a record or an offset failed, awaited or not. Nothing was
-    ///   committed. kafjet aborts the transaction, and the next one can be begun.
+    /// - [`ErrorKind::AbortRequired`]: an accepted record or an offset failed, awaited or not.
+    ///   Nothing was committed. kafjet aborts the transaction, and the next one can be begun.
     /// - [`ErrorKind::CommitUnknown`]: the coordinator has not answered for the larger of
     ///   `max.block.ms` and `request.timeout.ms`. kafjet keeps trying, and begins nothing else
     ///   meanwhile. Don't send the records again: ask [`Producer::last_commit`].

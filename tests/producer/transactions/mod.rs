@@ -180,6 +180,18 @@ fn a_commit_flushes_and_fails_if_an_unawaited_record_did() {
 }
 
 #[test]
+fn a_record_that_is_handed_back_does_not_stop_the_commit() {
+    both(|rig, config, _| {
+        let producer = start(config.max_request_size(1000));
+        let transaction = holding(&producer, "kept");
+        let refused = transaction.try_send(record(&"x".repeat(1000)));
+        assert_eq!(refused.unwrap_err().kind(), ErrorKind::TooLarge);
+        wait(transaction.commit()).unwrap();
+        assert_eq!(rig.committed(0), ["kept"]);
+    });
+}
+
+#[test]
 fn a_transaction_whose_every_record_failed_is_still_aborted() {
     both(|rig, config, _| {
         let producer = start(config);
