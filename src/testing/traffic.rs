@@ -10,11 +10,6 @@ use crate::poison::IgnorePoison;
 
 const PATIENCE: Duration = Duration::from_secs(60);
 
-/// Locks `mutex`, also after a test's mistake has caused a panic under it.
-pub(super) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().ignore_poison()
-}
-
 /// A value whose changes a thread can wait for.
 #[derive(Debug, Default)]
 pub(super) struct Watched<T> {
@@ -31,7 +26,7 @@ impl<T> Watched<T> {
     }
 
     pub(super) fn get(&self) -> MutexGuard<'_, T> {
-        lock(&self.value)
+        self.value.lock().ignore_poison()
     }
 
     pub(super) fn update<R>(&self, change: impl FnOnce(&mut T) -> R) -> R {

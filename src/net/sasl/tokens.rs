@@ -1,7 +1,7 @@
 //! Shares one token among a client's connections, and gets the next without stalling them.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use tokio::sync::watch;
@@ -53,7 +53,7 @@ impl Tokens {
             move |token: &Arc<OAuthToken>| token.issued.elapsed() < token.lifetime.mul_f64(share)
         };
         let (old, mut fetch) = {
-            let mut state = lock(&self.state);
+            let mut state = self.state.lock().ignore_poison();
             if let Some(token) = state.token.clone().filter(within(FRESH)) {
                 return Ok(token);
             }
@@ -77,12 +77,12 @@ impl Tokens {
     }
 
     pub(super) fn accepted(&self, token: &Arc<OAuthToken>) {
-        lock(&self.state).accepted = Some(token.clone());
+        self.state.lock().ignore_poison().accepted = Some(token.clone());
     }
 
     /// Forgets `token`, and returns whether a broker had taken it before.
     pub(super) fn refused(&self, token: &Arc<OAuthToken>) -> bool {
-        let mut state = lock(&self.state);
+        let mut state = self.state.lock().ignore_poison();
         state.token.take_if(|current| Arc::ptr_eq(current, token));
         state
             .accepted
@@ -100,7 +100,7 @@ impl Tokens {
             if let Err(reason) = &fetched {
                 tracing::warn!("{}", unavailable(reason));
             }
-            let mut state = lock(state);
+            let mut state = state.lock().ignore_poison();
             state.token = fetched.clone().ok().or(state.token.take());
             state.fetch = None;
             done.send_replace(Some(fetched));
@@ -121,10 +121,6 @@ fn call(provider: &TokenProvider, deadline: Duration) -> Fetched {
         let causes = std::iter::successors(error.source(), |error| error.source());
         causes.fold(error.to_string(), |text, cause| format!("{text}: {cause}"))
     })
-}
-
-fn lock(state: &Mutex<State>) -> MutexGuard<'_, State> {
-    state.lock().ignore_poison()
 }
 
 fn unavailable(reason: impl std::fmt::Display) -> ConnectError {
@@ -183,7 +179,7 @@ mod tests {
         script.send(stale).unwrap();
         tokens.get().await.unwrap();
         assert_eq!(tokens.get().await.unwrap().value.expose(), "stale");
-        assert!(lock(&tokens.state).fetch.is_some());
+        assert!(tokens.state.lock().ignore_poison().fetch.is_some());
     }
 
     #[tokio::test]

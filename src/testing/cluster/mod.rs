@@ -12,8 +12,9 @@ use tokio::sync::watch;
 use super::brokers::{Brokers, Log};
 use super::server::{Server, now};
 use super::socket::{Background, Listener, reserve};
-use super::traffic::{Watched, lock};
+use super::traffic::Watched;
 use super::{Api, Batch, ErrorCode, LogRecord, Proxy, Release, TopicConfig, Traffic};
+use crate::poison::IgnorePoison;
 
 mod consumers;
 
@@ -213,7 +214,7 @@ impl Cluster {
     /// Closes a broker's connections and refuses new ones. The others take over what it led.
     pub fn stop_broker(&self, broker: i32) {
         self.state().set_up(broker, false);
-        lock(&self.ports).close(broker);
+        self.ports.lock().ignore_poison().close(broker);
     }
 
     /// Starts a stopped broker at its old address.
@@ -234,9 +235,14 @@ impl Cluster {
 
     /// Moves a broker to a new port. The old one refuses connections from then on.
     pub fn move_broker(&self, broker: i32) {
-        let address = lock(&self.ports).reserve(0).expect("a free loopback port");
+        let address = self
+            .ports
+            .lock()
+            .ignore_poison()
+            .reserve(0)
+            .expect("a free loopback port");
         self.state().node(broker).address = address;
-        if lock(&self.ports).close(broker) {
+        if self.ports.lock().ignore_poison().close(broker) {
             self.listen(broker).expect("listening on a reserved port");
         }
     }
@@ -356,7 +362,7 @@ impl Cluster {
 
     fn listen(&self, broker: i32) -> io::Result<()> {
         let (server, address) = (self.server(broker).clone(), self.address(broker));
-        let mut ports = lock(&self.ports);
+        let mut ports = self.ports.lock().ignore_poison();
         if !ports.listening.contains_key(&broker) {
             let reserved = ports.reserved.remove(&address);
             let socket = reserved.map_or_else(|| reserve(address.port()), Ok)?;

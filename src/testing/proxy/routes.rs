@@ -9,9 +9,9 @@ use kafka_protocol::messages::BrokerId;
 use kafka_protocol::protocol::StrBytes;
 
 use super::{Shared, relay};
+use crate::poison::IgnorePoison;
 use crate::testing::message::{Response, text};
 use crate::testing::socket::{Listener, reserve};
-use crate::testing::traffic::lock;
 
 /// By the broker's own `host:port`.
 #[derive(Default)]
@@ -24,11 +24,11 @@ struct Route {
 
 impl Routes {
     pub(super) fn broker_at(&self, upstream: &str) -> Option<i32> {
-        lock(&self.0).get(upstream)?.broker
+        self.0.lock().ignore_poison().get(upstream)?.broker
     }
 
     pub(super) fn listeners(&self) -> Vec<Listener> {
-        let routes = lock(&self.0);
+        let routes = self.0.lock().ignore_poison();
         routes
             .values()
             .map(|route| route.listener.clone())
@@ -43,7 +43,7 @@ impl Shared {
         upstream: &str,
         broker: Option<i32>,
     ) -> io::Result<SocketAddr> {
-        let mut routes = lock(&self.routes.0);
+        let mut routes = self.routes.0.lock().ignore_poison();
         if let Some(route) = routes.get_mut(upstream) {
             route.broker = broker;
             return Ok(route.listener.address);

@@ -6,7 +6,8 @@ use std::time::Duration;
 use bytes::Bytes;
 use tokio::sync::watch;
 
-use crate::testing::traffic::{Watched, lock};
+use crate::poison::IgnorePoison;
+use crate::testing::traffic::Watched;
 use crate::testing::{Api, ErrorCode};
 
 /// What the proxy does to a request or to its reply.
@@ -182,12 +183,12 @@ impl Rules {
             fired: Watched::default(),
             answered: Watched::default(),
         }));
-        lock(&self.0).push((rule, active.clone()));
+        self.0.lock().ignore_poison().push((rule, active.clone()));
         active
     }
 
     pub(super) fn clear(&self) {
-        for (_, active) in lock(&self.0).drain(..) {
+        for (_, active) in self.0.lock().ignore_poison().drain(..) {
             active.release();
         }
     }
@@ -199,7 +200,7 @@ impl Rules {
         broker: Option<i32>,
         wanted: impl Fn(&Fault) -> bool,
     ) -> Option<ActiveRule> {
-        let mut rules = lock(&self.0);
+        let mut rules = self.0.lock().ignore_poison();
         rules.retain(|(_, active)| !*active.0.released.borrow());
         let mut taken = None;
         for (rule, active) in rules.iter_mut() {
