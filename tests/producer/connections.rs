@@ -162,6 +162,22 @@ fn a_broker_that_is_too_old_gets_an_error_that_names_the_minimum() {
 }
 
 #[test]
+fn a_record_that_runs_out_of_time_under_a_throttle_names_the_quota() {
+    let rig = Rig::new(1, 1);
+    let producer = informed(rig.config());
+    rig.once(Api::Produce, Fault::Throttle(NEVER));
+    write(&producer, 0, "a");
+    let held = send(&producer, 0, "b");
+    wait(producer.close(Duration::ZERO)).unwrap_err();
+    check(
+        wait(held).unwrap_err(),
+        ErrorKind::Closed,
+        NotWritten,
+        "quota",
+    );
+}
+
+#[test]
 fn a_throttle_holds_sends_that_long_and_is_no_timeout() {
     let rig = Rig::new(1, 1);
     let throttle = Duration::from_millis(1200);

@@ -48,7 +48,7 @@ use super::accumulator::{Activity, LaneId};
 use super::shared::Shared;
 use crate::PartitionInfo;
 use crate::answer::Answer;
-use crate::cluster::{Cluster, News};
+use crate::cluster::{Cluster, News, Route};
 use crate::config::kinds::FOREVER;
 use crate::error::Error;
 use crate::net::links::{Command, Event, LinkId};
@@ -94,6 +94,8 @@ pub(crate) struct Sender {
     topic_ids: HashMap<Arc<str>, u64>,
     partitions: Slab<Partition>,
     brokers: BTreeMap<i32, Broker>,
+    /// The routes whose last answer to a batch asked for a pause.
+    throttling: Vec<Route>,
     /// Lanes with a batch that waits for a caller to finish writing.
     unfinished: Vec<LaneId>,
     /// Partitions that have been given parked records. They are scheduled later, because that
@@ -132,6 +134,7 @@ impl Sender {
             topic_ids: HashMap::default(),
             partitions: Slab::new(),
             brokers: BTreeMap::new(),
+            throttling: Vec::new(),
             unfinished: Vec::new(),
             placed: Vec::new(),
             backoffs: BinaryHeap::new(),

@@ -96,6 +96,10 @@ impl Sender {
         if let Ok(Some(response)) = &response {
             self.cluster
                 .throttle(&route, response.throttle_time_ms, self.now);
+            self.throttling.retain(|other| *other != route);
+            if response.throttle_time_ms > 0 {
+                self.throttling.push(route.clone());
+            }
             for node in &response.node_endpoints {
                 self.cluster
                     .metadata

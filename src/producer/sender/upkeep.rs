@@ -203,6 +203,10 @@ impl Sender {
             .or(partition.error.as_ref())
             .or(self.cluster.error());
         let guess = || match route {
+            Some(route) if self.throttling.contains(route) => Some(format!(
+                "{} throttles this client for exceeding a quota",
+                route.address
+            )),
             Some(route) => (self.cluster.in_flight(route) > 0)
                 .then(|| format!("{} has not answered", route.address)),
             None => Some("the partition has no leader".to_owned()),
