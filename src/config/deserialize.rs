@@ -20,7 +20,8 @@ impl Properties {
             key: "",
             depth: 0,
         };
-        match input.deserialize_map(root)? {
+        // Asked for a map, a format would quote any text that it finds, and its passwords.
+        match input.deserialize_any(root)? {
             None => Ok(()),
             Some(_) => Err(de::Error::custom("expected a map of Kafka settings")),
         }

@@ -127,6 +127,8 @@ fn serde_takes_flat_and_nested_maps() {
         format!("{:?}", read(text).unwrap().settings().unwrap()),
         load(CLEAN).unwrap()
     );
+    let misplaced = read(r#""sasl.password=s3cret""#).unwrap_err();
+    assert_eq!(misplaced, "expected a map of Kafka settings");
     assert!(
         read(r#"{"linger": {"mss": 1}}"#)
             .unwrap_err()
