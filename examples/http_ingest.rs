@@ -9,7 +9,7 @@
 //! | Status | Means |
 //! |---|---|
 //! | 200 | Every line is written. |
-//! | 413 | A line, or the request, is too large. |
+//! | 413 | A line is too large, or the request has over 4 MiB or 100,000 lines. |
 //! | 503 | The buffer is full, or Kafka did not take the lines in time. Try again. |
 //!
 //! The body of a failure says how many lines may be in the log all the same.
@@ -31,6 +31,8 @@ use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
 
 const MAX_BODY: usize = 4 << 20;
+/// Each record of a request takes a few hundred bytes beside `buffer.memory`, however short it is.
+const MAX_LINES: usize = 100_000;
 const TIMEOUT: Duration = Duration::from_secs(20);
 
 /// Serves POST /events, GET /metrics and GET /health
@@ -114,6 +116,12 @@ async fn main() -> Result<(), Box<dyn Error>> {
 async fn ingest(State(app): State<Arc<App>>, body: String) -> (StatusCode, String) {
     let lines = body.trim_start_matches('\u{feff}').lines();
     let events = lines.filter(|line| !line.trim().is_empty());
+    if events.clone().count() > MAX_LINES {
+        return (
+            StatusCode::PAYLOAD_TOO_LARGE,
+            format!("too_large: over {MAX_LINES} lines\n"),
+        );
+    }
     let records: Vec<_> = events
         .map(|event| Record::to(&app.topic).value(event))
         .collect();

@@ -126,6 +126,8 @@ fn a_request_that_is_too_large_or_finds_the_buffer_full_writes_nothing() {
         too_large
     );
     assert_eq!(client.post(&format!("{line}\n{line}")), too_large);
+    let too_many = (413, "too_large: over 100000 lines\n".into());
+    assert_eq!(client.post(&"a\n".repeat(100_001)), too_many);
 
     let held = rig.once(Api::Produce, Fault::HoldReply);
     thread::scope(|scope| {
