@@ -39,7 +39,9 @@ impl Point {
 }
 
 impl Marks {
-    /// The offsets of `points` rise, and their epochs never fall.
+    /// The offsets of `points` rise. Ends of one epoch vouch for the records between them. If a
+    /// damaged log has other epochs there, the last record's is still safe to name: it ends after
+    /// all of them, so a leader that has them reports no truncation.
     pub(super) fn new(
         points: impl ExactSizeIterator<Item = Point> + DoubleEndedIterator + Clone,
         bell: Arc<Bell>,
