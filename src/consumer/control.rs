@@ -260,7 +260,7 @@ impl Consumer {
 }
 
 impl Offset {
-    pub(super) fn check(self) -> Result<(), Error> {
+    pub(crate) fn check(self) -> Result<(), Error> {
         match self {
             Self::At(..0) | Self::Time(..0) => Err(misuse(format_args!("{self:?} is negative"))),
             _ => Ok(()),

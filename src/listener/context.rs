@@ -5,11 +5,11 @@ use std::fmt;
 use std::sync::{Arc, Weak};
 use std::time::Instant;
 
-use super::AckMode;
 use super::gauge::Gauge;
 use super::partition::{Partition, gone};
 use super::policy::Attempts;
 use super::shared::Shared;
+use super::{AckMode, Order};
 use crate::consumer::{Offset, Receipt, RecordRef, Records};
 use crate::error::{Error, ErrorKind};
 use crate::{TopicPartition, Transaction};
@@ -65,6 +65,8 @@ pub(super) struct Progress {
     pub acknowledged: Cell<usize>,
     /// A record has been acknowledged and marked since the last step.
     pub has_marked: Cell<bool>,
+    /// Where the partition goes on once the transaction has committed.
+    pub seek: Cell<Option<Offset>>,
 }
 
 impl<'a> Context<'a> {
@@ -127,12 +129,24 @@ impl<'a> Context<'a> {
         })
     }
 
-    /// Has this partition go on at `offset` after this call.
+    /// Has this partition go on at `offset` after this call. In a transaction, it does so only if
+    /// that commits.
     ///
     /// # Errors
-    /// If the partition has been taken away, or the offset is negative.
+    /// If the partition has been taken away, the offset is negative, or the order is [`Order::Key`].
     pub fn seek(&self, offset: Offset) -> Result<(), Error> {
-        self.turn.partition.seek(&self.turn.shared.consumer, offset)
+        let turn = self.turn;
+        if turn.shared.options.order == Order::Key {
+            let advice = "with Order::Key, a handler's seek would skip earlier records of other keys; return an error to have a record retried, or use Container::seek";
+            return Err(Error::new(ErrorKind::Misuse, advice));
+        }
+        if turn.transaction.is_none() {
+            return turn.partition.seek(&turn.shared.consumer, offset);
+        }
+        // A seek drops the batch, which an abort would need again.
+        offset.check().and(turn.partition.check_assigned())?;
+        turn.progress.seek.set(Some(offset));
+        Ok(())
     }
 
     /// Holds this partition after this call, until [`Container::resume_partition`](super::Container::resume_partition).
@@ -216,7 +230,7 @@ impl Turn<'_> {
     pub(super) async fn step(&self, record: RecordRef<'_>) -> bool {
         let is_each = self.shared.options.ack_mode == AckMode::Record;
         if let Some((_, due)) = self.transaction {
-            return !is_each && Instant::now() < due;
+            return !is_each && self.progress.seek.get().is_none() && Instant::now() < due;
         }
         if is_each {
             record.done();

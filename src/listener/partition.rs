@@ -196,7 +196,7 @@ impl Partition {
     }
 
     /// A handler that outlives its assignment must not move the next one.
-    fn check_assigned(&self) -> Result<(), Error> {
+    pub(super) fn check_assigned(&self) -> Result<(), Error> {
         match self.inspect(Backlog::phase) {
             Phase::Cancelled => Err(gone(&self.source)),
             _ => Ok(()),

@@ -167,6 +167,10 @@ impl Worker {
                 .await?;
             turn.progress.done.set(tentative.done.get());
         }
+        if let Some(offset) = tentative.seek.get() {
+            // It fails only if the partition has gone meanwhile.
+            drop(turn.partition.seek(&self.shared.consumer, offset));
+        }
         Ok(())
     }
 

@@ -1,7 +1,7 @@
 //! Pausing, seeking, stopping and events.
 
 use kafjet::consumer::Offset;
-use kafjet::listener::{AckMode, Event, Handler, Listener};
+use kafjet::listener::{AckMode, Event, Handler, Listener, Order};
 use kafjet::{ErrorKind, TopicPartition};
 
 use crate::support::*;
@@ -146,4 +146,14 @@ fn dropping_the_container_commits_and_frees_the_handler() {
     drop(container);
     assert_eq!(committed(&group), [10]);
     eventually(|| std::sync::Arc::strong_count(&witness) == 1);
+}
+
+#[test]
+fn by_key_a_handlers_seek_is_refused_and_skips_no_other_keys_records() {
+    let (topic, group) = (filled_topic(1, 3), new_group());
+    let handler = Handler::record(async |_, context| Ok(context.seek(Offset::End)?));
+    let listener = listener(&group, &topic).handler(handler);
+    let container = listener.order(Order::Key).start().unwrap();
+    assert_eq!(failure(&container).kind(), ErrorKind::Misuse);
+    assert_eq!(committed(&group), [0]);
 }

@@ -1,6 +1,6 @@
 //! Exactly once from consume to produce, and the template.
 
-use kafjet::consumer::RecordRef;
+use kafjet::consumer::{Offset, RecordRef};
 use kafjet::listener::{Context, DeadLetters, ErrorPolicy, Handler, Listener, Template};
 use kafjet::serializer::{BigEndian, Utf8};
 use kafjet::{BoxError, ErrorKind, Producer, ProducerConfig, Record};
@@ -63,6 +63,29 @@ fn an_abort_rewinds_and_a_dead_letter_commits_with_its_offset() {
     assert_eq!(values(kafka().read_committed(&dead)), [expected.remove(6)]);
     assert_eq!(values(kafka().read_committed(&output)), expected);
     assert!(kafka().read(&output).len() >= expected.len() + 3);
+}
+
+#[test]
+fn a_handlers_seek_is_undone_with_its_transaction() {
+    let (input, group) = (filled_topic(1, 10), new_group());
+    let output = kafka().new_topic("output", 1);
+    let handler = with!(output => Handler::record(async move |record, context| {
+        copy(record, context, &output).await?;
+        if record.offset() == 2 {
+            context.seek(Offset::At(8))?;
+            if context.attempt() == 1 {
+                return Err("refused".into());
+            }
+        }
+        Ok(())
+    }));
+    let listener = exactly_once(listener(&group, &input)).handler(handler);
+    let container = listener.start().unwrap();
+    eventually(|| committed(&group) == [10]);
+    stop(&container);
+    let mut expected = values(kafka().read(&input));
+    expected.drain(3..8);
+    assert_eq!(values(kafka().read_committed(&output)), expected);
 }
 
 #[test]
