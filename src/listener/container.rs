@@ -19,8 +19,8 @@ use crate::{TopicPartition, threads};
 /// A running [`Listener`](super::Listener). Clones control the same container.
 ///
 /// # Drop
-/// Dropping the last clone does what [`stop`](Self::stop) does, with `close.timeout.ms`. That can
-/// block an executor.
+/// Dropping the last clone does what [`stop`](Self::stop) does, with `close.timeout.ms`, or waits for
+/// a stop that is under way. That can block an executor.
 #[derive(Clone)]
 #[must_use = "a container that is dropped stops"]
 pub struct Container(Arc<LastHandle>);
@@ -50,7 +50,8 @@ impl Container {
     /// Starts no further handler, waits up to `timeout` for those that run, and cancels the rest.
     /// Then it commits what is finished and leaves the group, within `close.timeout.ms`.
     ///
-    /// It starts with this call, and goes on even if the future is dropped.
+    /// It starts with this call, and goes on even if the future is dropped. A later call can
+    /// shorten the wait, but not lengthen it.
     ///
     /// # Errors
     /// The error that had stopped it, if one had. Otherwise [`ErrorKind::TimedOut`] if handlers
@@ -59,7 +60,7 @@ impl Container {
         &self,
         timeout: Duration,
     ) -> impl Future<Output = Result<(), Error>> + Send + use<> {
-        self.0.shared.stop(timeout, None);
+        self.0.shared.stop_within(timeout);
         self.stopped()
     }
 
@@ -164,7 +165,7 @@ impl Container {
     pub fn health(&self) -> Result<(), Error> {
         let shared = &self.0.shared;
         let state = lock(&shared.state);
-        if state.patience.is_some() {
+        if shared.deadline().is_some() {
             let stopped = || Error::new(ErrorKind::Closed, "the container has been stopped");
             return Err(state.failure.clone().unwrap_or_else(stopped));
         }

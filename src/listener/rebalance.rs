@@ -4,7 +4,7 @@ use std::sync::{Arc, OnceLock, Weak};
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use tokio::time::{Instant, timeout, timeout_at};
+use tokio::time::{Instant, sleep_until, timeout};
 
 use super::backlog::{Backlog, Phase};
 use super::partition::Partition;
@@ -63,7 +63,7 @@ async fn follow(link: Link, theirs: Arc<TakenHooks>, change: Change, rebalance: 
     if let Some(patience) = patience {
         leaving = find(&shared, &rebalance.partitions);
         let _departure = Departure(&shared, &leaving);
-        drain(&leaving, now + patience, grace).await;
+        drain(&leaving, sleep_until(now + patience), grace).await;
     } else {
         shared.adopt(&rebalance.partitions);
     }
@@ -71,7 +71,7 @@ async fn follow(link: Link, theirs: Arc<TakenHooks>, change: Change, rebalance: 
         hook.call(rebalance).await;
     }
     if let Some(patience) = patience {
-        await_promises(&shared, &leaving, now + patience).await;
+        await_promises(&shared, &leaving, patience.saturating_sub(now.elapsed())).await;
     }
 }
 
@@ -100,7 +100,7 @@ impl Drop for Departure<'_> {
 /// finished in time.
 pub(super) async fn drain(
     partitions: &[Arc<Partition>],
-    deadline: Instant,
+    deadline: impl Future<Output = ()>,
     grace: Duration,
 ) -> bool {
     let advance = |phase| {
@@ -116,7 +116,11 @@ pub(super) async fn drain(
         )
     };
     advance(Phase::Draining);
-    let is_in_time = timeout_at(deadline, ended()).await.is_ok();
+    let is_in_time = tokio::select! {
+        biased;
+        _ = ended() => true,
+        () = deadline => false,
+    };
     advance(Phase::Cancelled);
     if timeout(grace, ended()).await.is_err() {
         tracing::warn!(
@@ -130,9 +134,11 @@ pub(super) async fn drain(
 pub(super) async fn await_promises(
     shared: &Shared,
     partitions: &[Arc<Partition>],
-    deadline: Instant,
+    patience: Duration,
 ) {
-    let deadline = deadline.min(Instant::now() + shared.settings.close_timeout);
     let kept = partitions.iter().map(|partition| partition.promises_kept());
-    let _ = timeout_at(deadline, join_all(kept)).await;
+    tokio::select! {
+        _ = timeout(patience.min(shared.settings.close_timeout), join_all(kept)) => {}
+        () = shared.out_of_time() => {}
+    }
 }

@@ -4,9 +4,10 @@ use std::collections::BTreeMap;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use tokio::sync::Notify;
+use tokio::sync::watch;
+use tokio::time::timeout_at;
 
 use super::backlog::{Backlog, Phase};
 use super::builder::Options;
@@ -32,7 +33,8 @@ pub(super) struct Shared {
     pub counts: Counts,
     /// It is taken before any partition's lock.
     pub state: Mutex<State>,
-    pub stop_ordered: Notify,
+    /// Once it is stopping: when handlers are cancelled. It is written under the state's lock.
+    deadline: watch::Sender<Option<Instant>>,
     /// Of the thread that commits, and watches the workers.
     pub pulse: Arc<Pulse>,
 }
@@ -41,8 +43,6 @@ pub(super) struct Shared {
 pub(super) struct State {
     pub partitions: BTreeMap<TopicPartition, Arc<Partition>>,
     pub is_paused: bool,
-    /// Once it is stopping: how long handlers may still take.
-    pub patience: Option<Duration>,
     /// The error that stops it.
     pub failure: Option<Error>,
 }
@@ -73,7 +73,7 @@ impl Shared {
                 is_paused: options.starts_paused,
                 ..State::default()
             }),
-            stop_ordered: Notify::new(),
+            deadline: watch::Sender::default(),
             pulse: Arc::new(Pulse::new()),
             consumer,
             settings,
@@ -91,7 +91,7 @@ impl Shared {
                 .or(options.handler.as_ref());
             let stream = PartitionStream::of(&self.consumer, source);
             let mut state = lock(&self.state);
-            let (Some(handler), Some(stream), None) = (handler, stream, state.patience) else {
+            let (Some(handler), Some(stream), None) = (handler, stream, self.deadline()) else {
                 continue;
             };
             let batch_len = self.settings.max_poll_records as usize;
@@ -120,12 +120,37 @@ impl Shared {
     pub(super) fn stop(&self, patience: Duration, failure: Option<Error>) {
         let phase = failure.as_ref().map_or(Phase::Draining, |_| Phase::Closed);
         let mut state = lock(&self.state);
-        state.patience.get_or_insert(patience.min(FOREVER));
         state.failure = state.failure.take().or(failure);
         for partition in state.partitions.values() {
             partition.interrupt(|backlog| backlog.advance(phase));
         }
-        self.stop_ordered.notify_one();
+        let deadline = self.deadline().unwrap_or_else(|| after(patience));
+        self.deadline.send_replace(Some(deadline));
+    }
+
+    /// Begins to stop, or leaves a stop that is under way no more than `patience`.
+    pub(super) fn stop_within(&self, patience: Duration) {
+        self.stop(patience, None);
+        let _state = lock(&self.state);
+        let deadline = self.deadline().min(Some(after(patience)));
+        self.deadline.send_replace(deadline);
+    }
+
+    pub(super) fn deadline(&self) -> Option<Instant> {
+        *self.deadline.borrow()
+    }
+
+    pub(super) async fn stop_ordered(&self) {
+        drop(self.deadline.subscribe().wait_for(Option::is_some).await);
+    }
+
+    /// Waits until it is stopping, and the handlers' time is up.
+    pub(super) async fn out_of_time(&self) {
+        self.stop_ordered().await;
+        let mut changes = self.deadline.subscribe();
+        while let Some(deadline) = self.deadline()
+            && timeout_at(deadline.into(), changes.changed()).await.is_ok()
+        {}
     }
 
     pub(super) fn fail(&self, error: Error) {
@@ -147,4 +172,8 @@ impl Shared {
             });
         }
     }
+}
+
+fn after(patience: Duration) -> Instant {
+    Instant::now() + patience.min(FOREVER)
 }

@@ -82,13 +82,12 @@ fn start_workers(shared: &Arc<Shared>, producers: Vec<Transactions>, runtime: Ha
 }
 
 async fn stop_when_told(shared: &Shared, producers: &[Producer]) -> Result<(), Error> {
-    shared.stop_ordered.notified().await;
-    let patience = lock(&shared.state).patience.unwrap_or_default();
-    let (partitions, deadline) = (shared.partitions(), Instant::now() + patience);
+    shared.stop_ordered().await;
+    let partitions = shared.partitions();
     let timeout = shared.settings.close_timeout;
-    let is_in_time = drain(&partitions, deadline, timeout / 5).await;
+    let is_in_time = drain(&partitions, shared.out_of_time(), timeout / 5).await;
     shared.queue.close();
-    await_promises(shared, &partitions, deadline).await;
+    await_promises(shared, &partitions, timeout).await;
     lock(&shared.state).partitions.clear();
     // Each failure of theirs has aborted a transaction, and has been reported then.
     join_all(producers.iter().map(|producer| producer.close(timeout))).await;
@@ -98,9 +97,7 @@ async fn stop_when_told(shared: &Shared, producers: &[Producer]) -> Result<(), E
         None if is_in_time => closed,
         None => Err(Error::new(
             ErrorKind::TimedOut,
-            format_args!(
-                "handlers were cancelled after {patience:?}, and their records will come again"
-            ),
+            "handlers outlasted the timeout for stopping and were cancelled; their records will come again",
         )),
     }
 }

@@ -8,6 +8,7 @@ use std::time::Duration;
 use futures_util::FutureExt;
 use tokio::runtime::Handle;
 
+use super::Event;
 use super::backlog::{Phase, Task};
 use super::context::{Progress, Turn};
 use super::partition::{Partition, Read};
@@ -15,7 +16,6 @@ use super::policy::{Failure, Fault, LastResort, Trouble};
 use super::queue::Job;
 use super::shared::Shared;
 use super::transactions::Transactions;
-use super::{Event, lock};
 use crate::consumer::Records;
 use crate::error::ErrorKind;
 
@@ -58,7 +58,7 @@ impl Worker {
             && let Err(error) = transactions.take_over().await
         {
             match error.kind() {
-                _ if lock(&self.shared.state).patience.is_some() => return,
+                _ if self.shared.deadline().is_some() => return,
                 ErrorKind::TimedOut => self.shared.emit(Event::Failed(error)),
                 _ => return self.shared.fail(error),
             }

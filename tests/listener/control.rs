@@ -1,5 +1,7 @@
 //! Pausing, seeking, stopping and events.
 
+use std::time::Duration;
+
 use kafjet::consumer::Offset;
 use kafjet::listener::{AckMode, Event, Handler, Listener, Order};
 use kafjet::{ErrorKind, TopicPartition};
@@ -146,6 +148,22 @@ fn dropping_the_container_commits_and_frees_the_handler() {
     drop(container);
     assert_eq!(committed(&group), [10]);
     eventually(|| std::sync::Arc::strong_count(&witness) == 1);
+}
+
+#[test]
+fn a_second_stop_cuts_the_first_one_short() {
+    let (topic, seen) = (filled_topic(1, 1), Places::default());
+    let handler = with!(seen => Handler::record(async move |record, _| {
+        seen.note(record);
+        std::future::pending().await
+    }));
+    let listener = listener(&new_group(), &topic).handler(handler);
+    let container = listener.start().unwrap();
+    seen.at_least(1);
+    for timeout in [2 * PATIENCE, MOMENT, Duration::MAX] {
+        drop(container.stop(timeout));
+    }
+    assert_eq!(failure(&container).kind(), ErrorKind::TimedOut);
 }
 
 #[test]
