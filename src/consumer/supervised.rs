@@ -7,6 +7,7 @@ use std::sync::Arc;
 use super::hooks::{CommitHook, RebalanceHook};
 use super::marks::Marks;
 use super::order::{Order, Purpose};
+use super::stock::Mode;
 use super::{Batch, Consumer, ConsumerConfig, Pending, RecordRef, Records};
 use crate::TopicPartition;
 
@@ -33,6 +34,12 @@ impl ConsumerConfig {
 }
 
 impl Consumer {
+    /// Whether it has partitions from its group, so that closing calls the revoke hook.
+    pub(crate) fn has_revocation_ahead(&self) -> bool {
+        let stock = self.shared.lock();
+        stock.mode == Mode::Subscribed && !stock.lanes.is_empty()
+    }
+
     /// Commits the finished prefixes that have moved, and that of `also` in any case: an earlier
     /// commit of it may still fail.
     pub(crate) fn commit_moved(&self, also: Option<&TopicPartition>) -> Pending<()> {

@@ -48,7 +48,9 @@ impl Container {
     }
 
     /// Starts no further handler, waits up to `timeout` for those that run, and cancels the rest.
-    /// Then it commits what is finished and leaves the group, within `close.timeout.ms`.
+    /// The revoke hook, and then the acknowledgements that are held, get up to `close.timeout.ms`
+    /// of what is left. Then it commits what is finished and leaves the group, within
+    /// `close.timeout.ms`.
     ///
     /// It starts with this call, and goes on even if the future is dropped. A later call can
     /// shorten the wait, but not lengthen it.

@@ -63,7 +63,10 @@ async fn follow(link: Link, theirs: Arc<TakenHooks>, change: Change, rebalance: 
     if let Some(patience) = patience {
         leaving = find(&shared, &rebalance.partitions);
         let _departure = Departure(&shared, &leaving);
-        drain(&leaving, sleep_until(now + patience), grace).await;
+        // A stop has waited for its handlers already.
+        let mut running = leaving.clone();
+        running.retain(|partition| partition.check_assigned().is_ok());
+        drain(&running, sleep_until(now + patience), grace).await;
     } else {
         shared.adopt(&rebalance.partitions);
     }
@@ -72,6 +75,7 @@ async fn follow(link: Link, theirs: Arc<TakenHooks>, change: Change, rebalance: 
     }
     if let Some(patience) = patience {
         await_promises(&shared, &leaving, patience.saturating_sub(now.elapsed())).await;
+        shared.revoked.notify_waiters();
     }
 }
 

@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use tokio::sync::watch;
+use tokio::sync::{Notify, watch};
 use tokio::time::timeout_at;
 
 use super::backlog::{Backlog, Phase};
@@ -35,6 +35,8 @@ pub(super) struct Shared {
     pub state: Mutex<State>,
     /// Once it is stopping: when handlers are cancelled. It is written under the state's lock.
     deadline: watch::Sender<Option<Instant>>,
+    /// A hook that gives up partitions has ended.
+    pub revoked: Notify,
     /// Of the thread that commits, and watches the workers.
     pub pulse: Arc<Pulse>,
 }
@@ -74,6 +76,7 @@ impl Shared {
                 ..State::default()
             }),
             deadline: watch::Sender::default(),
+            revoked: Notify::new(),
             pulse: Arc::new(Pulse::new()),
             consumer,
             settings,

@@ -10,6 +10,7 @@ use tokio::sync::watch;
 use tokio::time::{Instant, sleep};
 
 use super::backlog::Backlog;
+use super::partition::Partition;
 use super::rebalance::{await_promises, drain};
 use super::shared::Shared;
 use super::transactions::Transactions;
@@ -87,11 +88,10 @@ async fn stop_when_told(shared: &Shared, producers: &[Producer]) -> Result<(), E
     let timeout = shared.settings.close_timeout;
     let is_in_time = drain(&partitions, shared.out_of_time(), timeout / 5).await;
     shared.queue.close();
-    await_promises(shared, &partitions, timeout).await;
-    lock(&shared.state).partitions.clear();
     // Each failure of theirs has aborted a transaction, and has been reported then.
     join_all(producers.iter().map(|producer| producer.close(timeout))).await;
-    let closed = shared.consumer.close(timeout).await;
+    let closed = close_consumer(shared, &partitions).await;
+    lock(&shared.state).partitions.clear();
     match lock(&shared.state).failure.clone() {
         Some(error) => Err(error),
         None if is_in_time => closed,
@@ -100,6 +100,27 @@ async fn stop_when_told(shared: &Shared, producers: &[Producer]) -> Result<(), E
             "handlers outlasted the timeout for stopping and were cancelled; their records will come again",
         )),
     }
+}
+
+/// A member gives up its partitions as in a rebalance: the application's hook may be what uses the
+/// acknowledgements, so it runs before they are awaited.
+async fn close_consumer(shared: &Shared, partitions: &[Arc<Partition>]) -> Result<(), Error> {
+    let (consumer, timeout) = (&shared.consumer, shared.settings.close_timeout);
+    if !consumer.has_revocation_ahead() {
+        await_promises(shared, partitions, timeout).await;
+        return consumer.close(timeout).await;
+    }
+    let left = shared
+        .deadline()
+        .map(|time| Instant::from(time) - Instant::now());
+    let revoked = shared.revoked.notified();
+    // Hooks get half of the time for closing. What they leave unused is taken back.
+    let mut closed = consumer.close(timeout + 2 * timeout.min(left.unwrap_or_default()));
+    tokio::select! {
+        result = &mut closed => return result,
+        () = revoked => drop(consumer.close(timeout)),
+    }
+    closed.await
 }
 
 async fn watch_consumer(shared: &Shared, mut others: PartitionStreams) -> ! {

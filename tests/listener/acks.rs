@@ -1,5 +1,6 @@
 //! What each ack mode has committed when its process is killed.
 
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use kafjet::listener::{AckMode, Acknowledgement, Event, Handler, Listener};
@@ -221,5 +222,27 @@ fn commits_that_time_out_are_reported_and_retried_while_handling_goes_on() {
     assert!(confirmed.when(|offsets| offsets.contains(&30)).is_sorted());
     assert_eq!(committed(&group), [30]);
     assert_eq!(seen.all(), all_places(1, 30));
+    stop(&container);
+}
+
+#[test]
+fn stopping_runs_the_revoke_hook_before_it_waits_for_acknowledgements() {
+    let (topic, group, seen) = (filled_topic(1, 5), new_group(), Places::default());
+    let held = Arc::new(Mutex::new(Vec::new()));
+    let handler = with!(seen, held => Handler::record(async move |record, context| {
+        held.lock().unwrap().push(context.acknowledgement()?);
+        seen.note(record);
+        Ok(())
+    }));
+    let config = member_config(&group).on_revoked(move |_| {
+        let flushed = std::mem::take(&mut *held.lock().unwrap());
+        async { flushed.into_iter().for_each(Acknowledgement::acknowledge) }
+    });
+    let listener = Listener::new(config.close_timeout(2 * PATIENCE)).topics([topic]);
+    let listener = listener.ack_mode(AckMode::Manual).handler(handler);
+    let container = listener.start().unwrap();
+    seen.at_least(5);
+    drop(container.stop(2 * PATIENCE));
+    eventually(|| committed(&group) == [5]);
     stop(&container);
 }
