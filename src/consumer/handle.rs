@@ -127,11 +127,14 @@ impl Consumer {
         self.shared.lock().closed.is_some()
     }
 
-    pub(super) fn finish_poll(&self) {
+    /// Says whether there was anything to mark.
+    pub(super) fn finish_poll(&self) -> bool {
         let mut polled = self.polled.lock().ignore_poison();
+        let has_records = !polled.is_empty();
         polled
             .drain(..)
             .for_each(|(marks, range)| marks.mark(range));
+        has_records
     }
 
     fn poll_records(&mut self, waker: &Waker) -> Poll<Result<Records, Error>> {

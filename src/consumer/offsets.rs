@@ -15,20 +15,18 @@ impl Consumer {
     /// first unfinished record.
     ///
     /// # Errors
-    /// If `group.id` is not set, a partition has gone to another member meanwhile, the
+    /// If `group.id` is not set, a partition has been lost since the poll or is lost meanwhile, the
     /// coordinator refuses, or time runs out.
     pub fn commit(&self) -> Pending<()> {
-        self.finish_poll();
         self.ask(self.need_group(), |answer, stock| {
-            Order::Commit(stock.commit_all(Purpose::Awaited(answer)))
+            self.commit_all(Purpose::Awaited(answer), stock)
         })
     }
 
     /// As [`commit`](Self::commit), with the result given to `callback` on the hook thread.
     pub fn commit_then(&self, callback: impl FnOnce(Result<(), Error>) + Send + 'static) {
-        self.finish_poll();
         self.commit_in_background(self.need_group(), callback, |purpose, stock| {
-            stock.commit_all(purpose)
+            self.commit_all(purpose, stock)
         });
     }
 
@@ -59,10 +57,10 @@ impl Consumer {
     ) {
         let offsets: Vec<_> = offsets.into_iter().collect();
         self.commit_in_background(self.check_commit(&offsets), callback, |purpose, stock| {
-            Commit {
+            Order::Commit(Commit {
                 offsets: stock.bind(offsets),
                 purpose,
-            }
+            })
         });
     }
 
@@ -166,17 +164,27 @@ impl Consumer {
         pending
     }
 
+    /// It marks under the lock. A revocation that waits for these records would otherwise let their
+    /// partition go before the commit is ordered.
+    fn commit_all(&self, purpose: Purpose, stock: &mut Stock) -> Order {
+        let is_late = self.finish_poll() && stock.has_orphans();
+        stock.warn_of_unmarked();
+        let commit = stock.commit_finished(purpose, |_, _| true);
+        match is_late {
+            true => Order::LateCommit(commit),
+            false => Order::Commit(commit),
+        }
+    }
+
     fn commit_in_background(
         &self,
         checked: Result<(), Error>,
         callback: impl FnOnce(Result<(), Error>) + Send + 'static,
-        commit: impl FnOnce(Purpose, &mut Stock) -> Commit,
+        commit: impl FnOnce(Purpose, &mut Stock) -> Order,
     ) {
         let purpose = Purpose::Background(Box::new(callback));
         match checked {
-            Ok(()) => self
-                .shared
-                .order(|stock| Order::Commit(commit(purpose, stock))),
+            Ok(()) => self.shared.order(|stock| commit(purpose, stock)),
             Err(error) => Order::Commit(Commit {
                 offsets: Vec::new(),
                 purpose,
@@ -200,9 +208,9 @@ impl Consumer {
 }
 
 impl Stock {
-    fn commit_all(&mut self, purpose: Purpose) -> Commit {
-        self.warn_of_unmarked();
-        self.commit_finished(purpose, |_, _| true)
+    /// Whether a partition has gone with records unfinished since the last read.
+    pub(super) fn has_orphans(&self) -> bool {
+        self.orphaned_at == Some(self.reads)
     }
 
     /// Names at most one partition, and none twice.

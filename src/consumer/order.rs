@@ -22,6 +22,8 @@ pub(super) enum Order {
     Subscribe(Subscription),
     Unsubscribe(Answer<()>),
     Commit(Commit),
+    /// A commit of a poll's records, whose partition has gone since. It fails.
+    LateCommit(Commit),
     Committed(Vec<TopicPartition>, Answer<Vec<PartitionOffset>>),
     Offsets(Vec<(TopicPartition, Offset)>, Answer<Vec<PartitionOffset>>),
     Position(TopicPartition, Answer<i64>),
@@ -65,7 +67,7 @@ impl Order {
         match self {
             Self::Subscribe(_) | Self::HookEnded(_) => {}
             Self::Close(_, done) => done(Ok(())),
-            Self::Commit(Commit { purpose, .. }) => match purpose {
+            Self::Commit(commit) | Self::LateCommit(commit) => match commit.purpose {
                 Purpose::Awaited(answer) => answer.send(Err(error)),
                 Purpose::Background(callback) => {
                     survive("a commit callback", || {

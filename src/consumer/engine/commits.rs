@@ -315,6 +315,13 @@ impl Engine {
         self.settle_where(stock, |_, _| Some(Err(error.clone())));
     }
 
+    pub(super) fn fail_late_commit(&mut self, stock: &mut Stock, commit: Commit) {
+        let message = "a partition was taken away before the last poll's records were committed, so they will be read again";
+        let lost = || Error::new(ErrorKind::NotAssigned, message);
+        let error = stock.closed.clone().unwrap_or_else(lost);
+        self.settle(stock, commit, Err(error));
+    }
+
     fn settle_where(
         &mut self,
         stock: &mut Stock,

@@ -258,7 +258,7 @@ impl Stock {
     /// that another member has read since. It gets one that the coordinator refuses.
     pub(in crate::consumer) fn transactional_identity(&self) -> Option<GroupMetadata> {
         let mut group = self.group.clone()?;
-        if self.orphaned_at == Some(self.reads) {
+        if self.has_orphans() {
             (group.generation, group.instance_id) = (group.generation.max(1), None);
             group.member_id = "a member that has lost its partitions".into();
         }

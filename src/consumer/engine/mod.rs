@@ -216,6 +216,7 @@ impl Engine {
         while let Some(order) = stock.orders.pop_front() {
             match order {
                 Order::Commit(commit) => self.commits.push(commit, &self.topics, deadline),
+                Order::LateCommit(commit) => self.fail_late_commit(stock, commit),
                 Order::Close(timeout, done) => self.close(stock, timeout, Some(done)),
                 Order::HookEnded(number) => self.on_hook_ended(number),
                 Order::Subscribe(_) if self.closing.is_some() => {}

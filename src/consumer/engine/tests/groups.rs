@@ -1,3 +1,6 @@
+use std::sync::{Arc, OnceLock, mpsc};
+use std::task::Wake;
+
 use futures_util::FutureExt;
 use kafka_protocol::messages::consumer_group_heartbeat_response::{Assignment, TopicPartitions};
 use kafka_protocol::messages::offset_commit_response::{
@@ -8,6 +11,7 @@ use kafka_protocol::messages::offset_fetch_response::{
 };
 
 use super::*;
+use crate::consumer::shared::Shared;
 use crate::consumer::{GroupProtocol, OffsetReset};
 use crate::protocol::group::encode_assignment;
 use crate::{ErrorKind, PartitionOffset, TopicPartition};
@@ -211,6 +215,46 @@ fn heartbeats_have_their_own_connection_and_lost_partitions_are_not_committed() 
         pending.now_or_never().unwrap().unwrap_err().kind(),
         ErrorKind::NotAssigned
     );
+}
+
+#[test]
+fn a_commit_fails_if_the_last_polls_partition_has_been_lost() {
+    for is_regained in [false, true] {
+        let mut sim = Sim::follower(group().auto_commit(false));
+        sim.rebuff(ResponseError::UnknownMemberId);
+        if is_regained {
+            sim.follow(3, &[partition(0)]);
+        }
+        let (late, next) = (sim.consumer.commit(), sim.consumer.commit());
+        sim.run();
+        let error = late.now_or_never().unwrap().unwrap_err();
+        assert_eq!(error.kind(), ErrorKind::NotAssigned);
+        next.now_or_never().unwrap().unwrap();
+    }
+}
+
+#[test]
+fn a_revocation_that_a_commit_wakes_finds_that_commit_ordered() {
+    /// Notes whether the engine could have had the lock at the moment of the first ring.
+    struct Probe(Arc<Shared>, OnceLock<bool>);
+
+    impl Wake for Probe {
+        fn wake(self: Arc<Self>) {
+            let (shared, (found, finding)) = (self.0.clone(), mpsc::channel());
+            std::thread::spawn(move || found.send(shared.lock().orders.is_empty()));
+            let is_early = finding.recv_timeout(Duration::from_millis(50));
+            self.1.get_or_init(|| is_early == Ok(true));
+        }
+    }
+
+    let mut sim = Sim::follower(group().auto_commit(false));
+    sim.rebuff(ResponseError::RebalanceInProgress);
+    sim.follow(2, &[]);
+    let probe = Arc::new(Probe(sim.consumer.shared.clone(), OnceLock::new()));
+    assert!(probe.0.bell.park(&probe.clone().into()));
+    drop(sim.consumer.commit());
+    assert_eq!(probe.1.get(), Some(&false));
+    assert_eq!(offset_in(&sim.expect::<OffsetCommitRequest>().request), 2);
 }
 
 #[test]
