@@ -194,7 +194,11 @@ impl Engine {
                 continue;
             };
             if self.clock.has_come(query.deadline) {
-                let cause = query.cause.or_else(|| self.obstacle());
+                let missing = match &question {
+                    Question::Position(source, _) => self.check_source(source).err(),
+                    _ => None,
+                };
+                let cause = missing.or(query.cause).or_else(|| self.obstacle());
                 question.fail(Error::after(
                     ErrorKind::TimedOut,
                     "no answer within default.api.timeout.ms",
@@ -282,8 +286,7 @@ impl Engine {
             let Place {
                 source, seeking, ..
             } = place;
-            self.check_topic(&source.topic)?;
-            self.check_partition(source)?;
+            self.check_source(source)?;
             match self.leader(source) {
                 Some(leader) => lookups.push(Lookup {
                     source: source.clone(),

@@ -225,9 +225,7 @@ impl Engine {
             .filter(|lane| lane.upstream.leader.is_none() || lane.upstream.failures > 0)
             .map(|lane| &lane.source)
         {
-            let checked = self
-                .check_topic(&source.topic)
-                .and_then(|()| self.check_partition(source));
+            let checked = self.check_source(source);
             faults.extend(checked.err().map(|error| (source.topic.clone(), error)));
         }
         for (name, topic) in &mut self.topics.tracked {
@@ -253,8 +251,9 @@ impl Engine {
         }
     }
 
-    /// Fails if the topic is known, and has no such partition.
-    pub(super) fn check_partition(&self, source: &TopicPartition) -> Result<(), Error> {
+    /// As [`check_topic`](Self::check_topic), and fails if the topic has no such partition.
+    pub(super) fn check_source(&self, source: &TopicPartition) -> Result<(), Error> {
+        self.check_topic(&source.topic)?;
         match self.leaders(&source.topic).len() {
             count @ 1.. if source.partition as usize >= count => Err(Error::new(
                 ErrorKind::UnknownPartition,

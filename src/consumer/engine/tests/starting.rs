@@ -138,3 +138,13 @@ fn a_start_at_the_end_is_checked_for_truncation_before_anything_is_read() {
     sim.serve::<FetchRequest>(refusal(ResponseError::NotLeaderOrFollower));
     assert_eq!(sim.expect::<OffsetForLeaderEpochRequest>().broker, 2);
 }
+
+#[test]
+fn the_wait_for_the_position_of_a_missing_partition_names_its_cause() {
+    let mut sim = Sim::new(config(), 1);
+    sim.consumer.assign([(partition(9), Offset::End)]).unwrap();
+    let position = sim.consumer.position(&partition(9));
+    sim.wait(Duration::from_secs(61));
+    let error = position.wait().unwrap_err().to_string();
+    assert!(error.contains("there is no t-9"), "{error}");
+}
