@@ -137,10 +137,7 @@ impl Engine {
         lane.offered = None;
         match self.shared.settings.offset_reset {
             Some(OffsetReset::Error) => {
-                let message = format_args!(
-                    "{} has no committed offset, and auto.offset.reset is none; seek to where it should start",
-                    lane.source
-                );
+                let message = "there is no committed offset, and auto.offset.reset is none; seek to where it should start";
                 let error = Error::new(ErrorKind::NoOffset, message).at(&lane.source, -1, None);
                 stock.fail(id, error);
             }
@@ -170,7 +167,7 @@ impl Engine {
             Some(OffsetReset::Earliest) => Offset::Beginning,
             Some(OffsetReset::Latest) => Offset::End,
             _ => {
-                let message = "the offset is out of range, so records may have been deleted unread; seek, or set auto.offset.reset";
+                let message = "the offset is out of range: it is past the end, or records were deleted unread; seek, or set auto.offset.reset";
                 let error = Error::new(ErrorKind::OutOfRange, message).at(partition, offset, None);
                 return stock.fail(stamp.lane, error);
             }
