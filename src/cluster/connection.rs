@@ -158,6 +158,12 @@ impl<T> Connection<T> {
         self.enter(State::Opening { link, deadline });
     }
 
+    /// Its idle time starts now: a slow set-up would otherwise use all of it.
+    pub(super) fn opened(&mut self, link: LinkId, versions: Versions, now: Instant) {
+        self.last_used = now;
+        self.enter(State::Up { link, versions });
+    }
+
     pub(super) fn enter(&mut self, state: State) {
         let mut tally = self.tally.lock();
         for (state, change) in [(&state, 1), (&self.state, -1)] {

@@ -181,7 +181,7 @@ impl<T> Connections<T> {
         let (address, failures) = (&route.address, connection.failures);
         let outcome = match event {
             Event::Opened(versions) => {
-                connection.enter(State::Up { link, versions });
+                connection.opened(link, versions, now);
                 return self.reports.push_back(Report::Opened(route.clone()));
             }
             Event::Written => Ok(connection.on_written(now)),

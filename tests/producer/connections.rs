@@ -116,6 +116,15 @@ fn an_idle_connection_is_closed_and_opened_again_on_demand() {
 }
 
 #[test]
+fn a_slow_set_up_does_not_count_as_idle_time() {
+    let rig = Rig::new(1, 1);
+    let slow = Fault::DelayReply(Duration::from_millis(100));
+    rig.always(Api::ApiVersions, slow);
+    let producer = start(rig.config().with("connections.max.idle.ms", 50));
+    assert_eq!(write(&producer, 0, "a").offset(), Some(0));
+}
+
+#[test]
 fn going_back_to_the_seeds_leaves_a_connection_the_time_to_be_set_up() {
     let rig = Rig::new(1, 1);
     let trigger = "metadata.recovery.rebootstrap.trigger.ms";
