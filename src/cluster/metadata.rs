@@ -21,7 +21,7 @@ const MAX_OMITTED: usize = 1024;
 
 #[derive(Default)]
 pub(crate) struct Metadata {
-    pub(super) cluster_id: Option<StrBytes>,
+    pub cluster_id: Option<StrBytes>,
     pub(super) brokers: BTreeMap<i32, Route>,
     pub(super) topics: BTreeMap<Arc<str>, TopicMetadata>,
     /// Every topic of the cluster, and whether it is internal, if those were asked for.

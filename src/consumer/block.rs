@@ -5,9 +5,10 @@ use std::sync::Arc;
 use bytes::Bytes;
 
 use super::bell::Bell;
+use super::lineage::Lineage;
 use super::marks::{Marks, Point};
-use crate::TopicPartition;
 use crate::protocol::fields::Fields;
+use crate::{PartitionOffset, TopicPartition};
 
 pub(super) struct Block {
     pub source: TopicPartition,
@@ -24,6 +25,13 @@ pub(super) struct Block {
 }
 
 struct Farewell(Arc<Bell>);
+
+/// A [`Point`] in the topic that a block came from.
+pub(super) struct Bookmark {
+    pub offset: i64,
+    epoch: i32,
+    lineage: Option<Lineage>,
+}
 
 #[derive(Clone, Copy)]
 pub(super) struct Entry {
@@ -66,10 +74,22 @@ impl Block {
     }
 
     /// Where reading goes on before the record at `index`, which may be one past the last.
-    pub(super) fn point(&self, index: u32) -> Point {
-        self.entries
-            .get(index as usize)
-            .map_or(self.next, Entry::point)
+    pub(super) fn point(&self, index: u32) -> Bookmark {
+        let entry = self.entries.get(index as usize);
+        let Point { offset, epoch } = entry.map_or(self.next, Entry::point);
+        Bookmark {
+            offset,
+            epoch,
+            lineage: self.marks.lineage.get().copied(),
+        }
+    }
+}
+
+impl Bookmark {
+    pub(super) fn offset_of(self, source: &TopicPartition) -> PartitionOffset {
+        let Self { offset, epoch, .. } = self;
+        let plain = Point { offset, epoch }.offset_of(source);
+        plain.stamped(self.lineage)
     }
 }
 

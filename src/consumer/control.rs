@@ -8,7 +8,6 @@ use super::Consumer;
 use super::lane::Lane;
 use super::marks::Point;
 use super::order::{Order, Pending, Subscription};
-use super::progress::Progress;
 use super::shared::Locked;
 use super::stock::Mode;
 use crate::error::{Error, ErrorKind};
@@ -270,7 +269,7 @@ impl Offset {
 
 fn seek(lane: &mut Lane, offset: Offset) {
     lane.seek(offset, false);
-    lane.progress = Progress::default();
+    lane.progress.clear();
 }
 
 pub(super) fn misuse(message: impl std::fmt::Display) -> Error {

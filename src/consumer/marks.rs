@@ -1,15 +1,16 @@
 //! Which of a block's records have been handed out, and which of those are done.
 
 use std::ops::Range;
-use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 #[cfg(not(kafjet_loom))]
 use std::sync::atomic::{AtomicU32, AtomicU64};
+use std::sync::{Arc, OnceLock};
 
 #[cfg(kafjet_loom)]
 use loom::sync::atomic::{AtomicU32, AtomicU64};
 
 use super::bell::Bell;
+use super::lineage::Lineage;
 
 /// Set in the cursor while no record may be handed out.
 const CLOSED: u32 = 1 << 31;
@@ -29,6 +30,8 @@ pub(super) struct Marks {
     done: Box<[AtomicU64]>,
     /// Where each run of consecutive offsets of one epoch starts.
     runs: Vec<(u32, Point)>,
+    /// The topic that the records are of. It is set before any is handed out.
+    pub lineage: OnceLock<Lineage>,
     pub bell: Arc<Bell>,
 }
 
@@ -64,6 +67,7 @@ impl Marks {
             len,
             done: (0..len.div_ceil(64)).map(|_| AtomicU64::new(0)).collect(),
             runs,
+            lineage: OnceLock::new(),
             bell,
         }
     }

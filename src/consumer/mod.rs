@@ -17,6 +17,7 @@ mod handle;
 mod hooks;
 mod interceptor;
 mod lane;
+mod lineage;
 mod marks;
 mod meter;
 #[cfg(all(test, kafjet_loom))]

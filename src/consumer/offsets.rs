@@ -69,7 +69,10 @@ impl Consumer {
         let mut stock = self.shared.lock();
         let lanes = stock.lanes.values_mut();
         lanes
-            .filter_map(|lane| Some(lane.finished()?.offset_of(&lane.source)))
+            .filter_map(|lane| {
+                let offset = lane.finished()?.offset_of(&lane.source);
+                Some(offset.stamped(lane.progress.lineage))
+            })
             .collect()
     }
 

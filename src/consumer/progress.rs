@@ -2,19 +2,31 @@
 
 use std::sync::Arc;
 
+use super::lineage::Lineage;
 use super::marks::{Marks, Point};
 
 /// The blocks that records were handed out from, in order, until they are done. The last may
 /// still be handing out, so it always stays.
 #[derive(Default)]
 pub(super) struct Progress {
+    /// The topic that is being read.
+    pub lineage: Option<Lineage>,
     blocks: Vec<Arc<Marks>>,
     sweep_at: usize,
     was_stuck: bool,
 }
 
 impl Progress {
+    /// Forgets the unfinished records.
+    pub(super) fn clear(&mut self) {
+        self.blocks.clear();
+        (self.sweep_at, self.was_stuck) = (0, false);
+    }
+
     pub(super) fn push(&mut self, marks: Arc<Marks>) {
+        if let Some(lineage) = self.lineage {
+            marks.lineage.get_or_init(|| lineage);
+        }
         self.blocks.push(marks);
         if self.blocks.len() > self.sweep_at {
             self.sweep();

@@ -4,8 +4,10 @@ use std::sync::mpsc;
 use std::time::Duration;
 
 use kafjet::consumer::{Offset, OffsetReset};
-use kafjet::testing::{Api, Fault, Proxy, Rule};
-use kafjet::{Consumer, ErrorKind, PartitionOffset, Producer, ProducerConfig, TopicPartition};
+use kafjet::testing::{Api, Cluster, Fault, Proxy, Release, Rule};
+use kafjet::{
+    Consumer, ErrorKind, PartitionOffset, Producer, ProducerConfig, Record, TopicPartition,
+};
 
 use crate::kafka::unique_name;
 use crate::support::*;
@@ -48,6 +50,66 @@ fn a_commit_does_not_reach_a_topic_that_was_recreated_unnoticed() {
     late.release();
     late.wait_for_answered(1);
     assert_eq!(committed(&group), [0; 0]);
+}
+
+#[tokio::test]
+async fn a_transactions_offset_of_a_deleted_topic_skips_none_of_its_successor() {
+    let (topic, group) = (filled_topic(1, 3), new_group());
+    let mut consumer = assigned(member_config(&group).auto_commit(false), &topic, 1);
+    let next = read(&mut consumer, 3)[2].next_offset();
+    let member = consumer.group_metadata().unwrap();
+    consumer.commit().await.unwrap();
+    consumer.close(PATIENCE).await.unwrap();
+    kafka().delete_topic(&topic);
+    kafka().create_topic(&topic, 1, None, &[]);
+    write(&topic, [0], 5);
+    until(|| committed(&group).is_empty());
+
+    let config = ProducerConfig::new(kafka().bootstrap()).transactional_id(unique_name("late"));
+    let producer = Producer::new(config).unwrap();
+    let transaction = producer.begin_transaction().await.unwrap();
+    transaction.send_offsets([next], &member).await.unwrap();
+    transaction.commit().await.unwrap();
+    until(|| committed(&group) == [3]);
+    let mut successor = subscribed(member_config(&group), &topic);
+    assert_eq!(read(&mut successor, 1)[0].offset(), 0);
+}
+
+#[test]
+fn a_late_commit_by_name_skips_none_of_the_successor_and_a_mirrored_offset_holds() {
+    let fill = |cluster: &Cluster, count| cluster.append((0..count).map(|_| Record::to("t")));
+    let cluster = Cluster::start(1).unwrap();
+    cluster.mimic(Release::V4_0);
+    fill(&cluster, 3);
+    let member = |servers: String| member_config("g").bootstrap_servers(servers);
+    let proxy = cluster.proxy().unwrap();
+    let config = member(proxy.bootstrap_servers()).auto_commit(false);
+    let mut consumer = assigned(config, "t", 1);
+    let next = read(&mut consumer, 3)[2].next_offset();
+    consumer.commit().wait().unwrap();
+    let stored = consumer.committed([TopicPartition::new("t", 0)]).wait();
+    assert_eq!(stored.unwrap()[0].metadata, "");
+    let late = proxy.add(Rule::on(Api::OffsetCommit, Fault::HoldRequest));
+    drop(consumer.commit());
+    late.wait_for_fired(1);
+    consumer.close(Duration::ZERO).wait().unwrap_err();
+    cluster.recreate_topic("t");
+    fill(&cluster, 5);
+    late.release();
+    cluster.wait_for_committed_offset("g", "t", 0, 3);
+    let mut successor = subscribed(member(cluster.bootstrap_servers()), "t");
+    assert_eq!(read(&mut successor, 1)[0].offset(), 0);
+
+    let mirror = Cluster::start(1).unwrap();
+    mirror.set_cluster_id("mirror");
+    // Its topic gets another id than the one that was read.
+    fill(&mirror, 1);
+    mirror.recreate_topic("t");
+    fill(&mirror, 5);
+    let mut moved = Consumer::new(member(mirror.bootstrap_servers())).unwrap();
+    moved.commit_offsets([next]).wait().unwrap();
+    moved.subscribe(["t"]).unwrap();
+    assert_eq!(read(&mut moved, 1)[0].offset(), 3);
 }
 
 #[test]

@@ -190,11 +190,13 @@ impl Engine {
             .map(|(offset, _)| ((&*offset.topic, offset.partition), offset))
             .collect();
         let partitions = latest.into_iter().map(|((topic, partition), offset)| {
+            let id = self.commits.topic_ids.get(topic);
+            let offset = (offset.clone()).stamped(id.and_then(|id| self.lineage(topic, *id)));
             let partition = OffsetCommitRequestPartition::default()
                 .with_partition_index(partition)
                 .with_committed_offset(offset.offset)
                 .with_committed_leader_epoch(offset.leader_epoch.unwrap_or(-1))
-                .with_committed_metadata(Some(offset.metadata.clone().into()));
+                .with_committed_metadata(Some(offset.metadata.into()));
             (topic, partition)
         });
         let (deleted, topics): (Vec<_>, Vec<_>) =

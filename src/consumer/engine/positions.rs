@@ -4,12 +4,14 @@
 
 use super::committed::{Asker, Offsets};
 use super::lookups::{Lookup, Seeker};
+use super::topics::start_successor;
 use super::truncation::Check;
 use super::{Engine, REST};
 pub(super) use crate::cluster::Setback;
 use crate::config::OffsetReset;
 use crate::consumer::Offset;
 use crate::consumer::lane::{Lane, LaneId, Stamp};
+use crate::consumer::lineage::Lineage;
 use crate::consumer::marks::Point;
 use crate::consumer::order::{Order, Purpose};
 use crate::consumer::stock::{Mode, Stock};
@@ -115,6 +117,15 @@ impl Engine {
         };
         match offsets.get(&lane.source) {
             Ok(Some(committed)) => {
+                match (Lineage::of(&committed), lane.progress.lineage) {
+                    (Some(_), _) if self.leaders(&committed.topic).is_empty() => {
+                        return self.back_off(lane);
+                    }
+                    (Some(then), Some(now)) if then.is_replaced_by(now) => {
+                        return start_successor(lane);
+                    }
+                    _ => {}
+                }
                 lane.jump(Point {
                     offset: committed.offset,
                     epoch: committed.leader_epoch.unwrap_or(-1),

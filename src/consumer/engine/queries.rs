@@ -329,6 +329,7 @@ impl Engine {
         match partitions
             .iter()
             .filter_map(|partition| offsets.get(partition).transpose())
+            .map(|found| found.map(PartitionOffset::unstamped))
             .collect()
         {
             Ok(found) => answer.send(Ok(found)),

@@ -10,8 +10,9 @@ use super::Engine;
 use crate::TopicPartition;
 use crate::cluster::Leader;
 use crate::consumer::Offset;
+use crate::consumer::lane::Lane;
+use crate::consumer::lineage::Lineage;
 use crate::consumer::order::Subscription;
-use crate::consumer::progress::Progress;
 use crate::consumer::stock::{Mode, Stock};
 use crate::error::{Error, ErrorKind};
 use crate::protocol::ResponseError;
@@ -200,13 +201,15 @@ impl Engine {
                 .map(|topic| topic.id)
                 .unwrap_or_default();
             let before = std::mem::replace(&mut lane.upstream.topic_id, id);
+            lane.progress.lineage = self.lineage(&lane.source.topic, id);
             if is_recreated(before, id) {
-                tracing::warn!(partition = %lane.source, "the topic was deleted and created again, so it is read from its beginning");
-                lane.seek(Offset::Beginning, true);
-                (lane.progress, lane.end, lane.offered) = (Progress::default(), None, None);
-                lane.upstream.origin = None;
+                start_successor(lane);
             }
         }
+    }
+
+    pub(super) fn lineage(&self, topic: &str, id: Uuid) -> Option<Lineage> {
+        Lineage::new(self.cluster.metadata.cluster_id.as_ref()?, topic, id)
     }
 
     /// A topic may be about to be created, so its absence is an error only once it has lasted.
@@ -288,6 +291,13 @@ impl Engine {
             known.error == Some(ResponseError::UnknownTopicOrPartition) && !known.leaders.is_empty()
         })
     }
+}
+
+pub(super) fn start_successor(lane: &mut Lane) {
+    tracing::warn!(partition = %lane.source, "the topic was deleted and created again, so it is read from its beginning");
+    lane.seek(Offset::Beginning, true);
+    lane.progress.clear();
+    (lane.end, lane.offered, lane.upstream.origin) = (None, None, None);
 }
 
 fn is_recreated(before: Uuid, id: Uuid) -> bool {
