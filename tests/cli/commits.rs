@@ -73,6 +73,19 @@ fn a_group_goes_on_exactly_where_the_last_run_ended() {
 }
 
 #[test]
+fn a_look_at_a_groups_offsets_commits_no_reset() {
+    let source = Source::new(10);
+    let Source { topic, group } = &source;
+    let look = format!("consume -t {topic} -e -Xgroup.id={group} -Xgroup.instance.id=a -o");
+    assert_eq!(output(&format!("{look} stored")), "");
+    for start in ["stored", "99"] {
+        let reset = format!("{look} {start} -Xauto.offset.reset=earliest");
+        assert_eq!(output(&reset), numbered(0..10));
+    }
+    assert!(Kafka::shared().committed(group).is_empty());
+}
+
+#[test]
 fn a_closed_pipe_ends_the_run_and_what_it_did_not_take_is_read_again() {
     let source = Source::new(30_000);
     let mut child = source.start();

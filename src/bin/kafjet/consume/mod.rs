@@ -8,6 +8,7 @@ mod output;
 mod start;
 mod transfer;
 
+use std::collections::BTreeMap;
 use std::process::ExitCode;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
@@ -145,16 +146,12 @@ impl Options {
         let config = self.config()?;
         let topics = self.probe(&config)?;
         let Some(group) = &self.group else {
-            // A file's group.id is a service's, whose offsets a look at its topic must not move.
-            let consumer = Consumer::new(config.auto_commit(false))?;
-            let offset = self.offset.unwrap_or(Offset::Beginning);
-            if offset == Offset::Committed {
-                let group = consumer.group_metadata().ok();
-                group.context("-o stored needs -G, or the setting group.id")?;
-            }
             let partitions = topics.iter().flat_map(|topic| self.partitions_of(topic));
-            consumer.assign(partitions.map(|partition| (partition, offset)))?;
-            return Ok(consumer);
+            return look(
+                config,
+                partitions.collect(),
+                self.offset.unwrap_or(Offset::Beginning),
+            );
         };
         let mut config = config.group_id(group);
         if let Some(offset) = self.offset.filter(|offset| *offset != Offset::Committed) {
@@ -202,4 +199,28 @@ impl Options {
         all.filter(|number| self.partitions.is_empty() || self.partitions.contains(number))
             .map(|number| TopicPartition::new(&*topic.name, number))
     }
+}
+
+/// Reads outside any group. A file's `group.id` is a service's, whose offsets must not move, and a
+/// consumer that has one commits wherever a reset puts it.
+fn look(
+    config: ConsumerConfig,
+    partitions: Vec<TopicPartition>,
+    offset: Offset,
+) -> Result<Consumer> {
+    let config = config.auto_commit(false);
+    let mut stored = BTreeMap::new();
+    if offset == Offset::Committed {
+        let asker = Consumer::new(config.clone())?;
+        let group = asker.group_metadata().ok();
+        group.context("-o stored needs -G, or the setting group.id")?;
+        let found = asker.committed(partitions.clone()).wait()?;
+        stored.extend(found.iter().map(|at| (at.source(), Offset::At(at.offset))));
+    }
+    let consumer = Consumer::new(config.set_all([("group.id", ""), ("group.instance.id", "")])?)?;
+    consumer.assign(partitions.into_iter().map(|partition| {
+        let start = stored.get(&partition).copied().unwrap_or(offset);
+        (partition, start)
+    }))?;
+    Ok(consumer)
 }
