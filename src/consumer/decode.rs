@@ -1,10 +1,8 @@
 //! Turns a chunk into a block: checks, decompresses and indexes it. Any thread may do so.
 
-use std::cell::RefCell;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use bytes::{Buf, Bytes};
-use thread_local::ThreadLocal;
 
 use super::bell::Bell;
 use super::block::{Block, Entry};
@@ -15,6 +13,7 @@ use crate::TopicPartition;
 use crate::config::ConsumerSettings;
 use crate::error::Error;
 use crate::net::Pool;
+use crate::poison::IgnorePoison;
 use crate::prefetch;
 use crate::protocol::batch::BatchHeader;
 use crate::protocol::codec::{Codec, Compression};
@@ -32,10 +31,11 @@ pub(super) struct Decoder {
     pub interceptors: Vec<Arc<dyn Interceptor>>,
     pub pool: Pool,
     bell: Arc<Bell>,
-    contexts: ThreadLocal<RefCell<Context>>,
+    /// Those that no thread is using.
+    contexts: Mutex<Vec<Context>>,
 }
 
-/// What a thread keeps from one chunk to the next.
+/// What is kept from one chunk to the next.
 #[derive(Default)]
 struct Context {
     codecs: [Option<Box<dyn Codec>>; Compression::ALL.len()],
@@ -74,13 +74,27 @@ impl Decoder {
             interceptors,
             pool: Pool::new(settings.memory.spare),
             bell,
-            contexts: ThreadLocal::new(),
+            contexts: Mutex::default(),
         }
     }
 
     /// With `room`, no reader waits for this chunk yet, and its block may take only that much.
     pub(super) fn decode(
         &self,
+        source: TopicPartition,
+        chunk: Chunk,
+        room: Option<usize>,
+    ) -> Decoded {
+        let spare = self.contexts.lock().ignore_poison().pop();
+        let mut context = spare.unwrap_or_default();
+        let decoded = self.decode_with(&mut context, source, chunk, room);
+        self.contexts.lock().ignore_poison().push(context);
+        decoded
+    }
+
+    fn decode_with(
+        &self,
+        context: &mut Context,
         source: TopicPartition,
         mut chunk: Chunk,
         room: Option<usize>,
@@ -91,7 +105,6 @@ impl Decoder {
             plain: None,
             next: Point::at(chunk.from),
         };
-        let mut context = self.contexts.get_or_default().borrow_mut();
         let (mut rest, mut read) = (&chunk.data[..], 0);
         while !rest.is_empty()
             && draft
@@ -100,7 +113,7 @@ impl Decoder {
                 .is_none_or(|plain| plain.len() < BLOCK_LEN)
         {
             let kept = draft.entries.len();
-            match self.add_batch(&mut draft, &mut context, &chunk, &mut rest, limit) {
+            match self.add_batch(&mut draft, context, &chunk, &mut rest, limit) {
                 Ok(()) => read = chunk.data.len() - rest.len(),
                 // The batches before it are good. It fails again when it is first.
                 Err(_) if read > 0 => {
@@ -130,8 +143,6 @@ impl Decoder {
             }
             None => chunk.data.clone(),
         };
-        // An interceptor may itself read from this consumer.
-        drop(context);
         chunk.data.advance(read);
         chunk.from = next.offset;
         chunk.announced = chunk.announced.saturating_sub(entries.len());

@@ -214,13 +214,17 @@ pub(super) fn block_for<T>(
         }
     }
 
-    thread_local! {
-        static WAKER: Waker = Arc::new(Unpark(std::thread::current())).into();
+    fn new_waker() -> Waker {
+        Arc::new(Unpark(std::thread::current())).into()
     }
+
+    thread_local!(static WAKER: Waker = new_waker());
 
     let mut deadline = None;
     loop {
-        if let Poll::Ready(value) = WAKER.with(&mut poll) {
+        // Another thread-local's destructor may poll after this one's has run.
+        let polled = WAKER.try_with(&mut poll);
+        if let Poll::Ready(value) = polled.unwrap_or_else(|_| poll(&new_waker())) {
             return Some(value);
         }
         let now = Instant::now();

@@ -1,9 +1,11 @@
 //! Every way of reading, and of choosing where to read.
 
+use std::cell::Cell;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::mpsc;
 use std::time::Duration;
 
 use kafjet::consumer::{Incoming, Interceptor, Offset, OffsetReset, deserializer};
@@ -369,4 +371,26 @@ fn reading_follows_a_partition_to_its_new_leader() {
     }
     assert_complete(places(&records), 1, 30);
     assert!(records[0].leader_epoch() < records[29].leader_epoch());
+}
+
+#[test]
+fn a_thread_local_may_poll_as_its_thread_ends() {
+    struct Drain(Consumer, mpsc::Sender<Vec<i64>>);
+
+    impl Drop for Drain {
+        fn drop(&mut self) {
+            let partition = self.0.assignment().remove(0);
+            self.0.seek(&partition, Offset::Beginning).unwrap();
+            self.1.send(offsets(&read(&mut self.0, 3))).unwrap();
+        }
+    }
+
+    thread_local!(static DRAIN: Cell<Option<Drain>> = const { Cell::new(None) });
+    let mut consumer = assigned(config(), &filled_topic(1, 3), 1);
+    let (drained, draining) = mpsc::channel();
+    std::thread::spawn(move || {
+        DRAIN.set(Some(Drain(consumer.clone(), drained)));
+        read(&mut consumer, 3);
+    });
+    assert_eq!(draining.recv().unwrap(), [0, 1, 2]);
 }
