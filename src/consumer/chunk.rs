@@ -17,6 +17,9 @@ use crate::protocol::codec::Compression;
 /// enough that locking and allocating cost little per record.
 const CHUNK_LEN: usize = 128 << 10;
 
+/// From this average length on, decoding plain records is mostly their checksum.
+const LONG_RECORD: usize = 512;
+
 /// Whole batches. Those that are not hidden are all compressed, or none is.
 pub(super) struct Chunk {
     pub data: Bytes,
@@ -153,6 +156,11 @@ pub(super) fn unreadable(
 }
 
 impl Chunk {
+    /// Indexing short plain records costs a reader less than taking the index from another core.
+    pub(super) fn is_worth_decoding_ahead(&self) -> bool {
+        self.is_compressed || self.data.len() / LONG_RECORD >= self.announced
+    }
+
     fn empty(from: i64) -> Self {
         Self {
             data: Bytes::new(),

@@ -151,9 +151,8 @@ impl Engine {
                 lane.upstream.failures,
                 lane.upstream.end_announced,
             ) = (self.fetches, 0, false);
-            // Checking plain records costs a reader less than fetching them from another core would.
             let chunks = scan.chunks.into_iter().map(|chunk| Content::Raw {
-                deferred: !chunk.is_compressed,
+                deferred: !chunk.is_worth_decoding_ahead(),
                 chunk,
             });
             stock.push(wanted.stamp.lane, chunks, Some(charge));

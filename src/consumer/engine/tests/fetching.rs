@@ -372,3 +372,13 @@ fn a_waiting_reader_is_woken_by_records_and_by_a_dying_engine() {
     );
     assert_eq!(pending.wait().unwrap_err().kind(), ErrorKind::Internal);
 }
+
+#[test]
+fn long_records_are_decoded_before_a_reader_comes_and_short_ones_are_not() {
+    for (key, is_decoded) in [(&[0; 100][..], false), (&[0; 1000], true)] {
+        let mut sim = Sim::assigned(config(), 1, Offset::At(0));
+        sim.serve::<FetchRequest>(fetched([data(0, &[encode(header(0, 2), 0..3, key)])]));
+        assert_eq!(sim.consumer.shared.lock().decoded.used() > 0, is_decoded);
+        assert_eq!(sim.poll().unwrap(), [0, 1, 2]);
+    }
+}
