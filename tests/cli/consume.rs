@@ -53,7 +53,7 @@ fn lines_of_any_length_come_back_as_they_went_in() {
     let mut rng = fastrand::Rng::with_seed(1);
     let line = |number: usize| {
         let len =
-            [9, 1000, 4095, 4096, 300_000][rng.usize(..4 + usize::from(number.is_multiple_of(50)))];
+            [9, 511, 512, 4096, 300_000][rng.usize(..4 + usize::from(number.is_multiple_of(50)))];
         format!("{number}:{}\n", rng.alphanumeric().to_string().repeat(len))
     };
     let lines: String = (0..1500).map(line).collect();

@@ -175,7 +175,10 @@ impl Options {
     fn config(&self) -> Result<ConsumerConfig> {
         // A partition that has nothing to read is known to be at its end only after this wait.
         let short_wait = self.exit_at_end.then_some(("fetch.max.wait.ms", "50"));
-        let defaults = DEFAULTS.into_iter().chain(short_wait);
+        // Nothing is written until the first answer is whole, which takes long on a slow link.
+        let wants_few = self.count.is_some_and(|count| count <= 100);
+        let small_fetch = wants_few.then_some(("fetch.max.bytes", "1048576"));
+        let defaults = DEFAULTS.into_iter().chain(short_wait).chain(small_fetch);
         let config = self.connection.consumer_config(defaults)?;
         Ok(config.partition_eof(self.exit_at_end))
     }

@@ -12,7 +12,7 @@ const WRITE_SIZE: usize = 256 << 10;
 
 /// A piece this long gets a slice of its own. For shorter ones, the two slices that it adds to the
 /// write would cost about as much as the copy.
-const LONG: usize = 4 << 10;
+const LONG: usize = 512;
 
 pub struct Output {
     file: File,
