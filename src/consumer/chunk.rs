@@ -36,6 +36,9 @@ pub(super) struct Scan {
     pub chunks: Vec<Chunk>,
     /// Where the next fetch starts.
     pub next: Point,
+    /// The length of the batch there, if the answer ends in part of it. It is left out among
+    /// transactions, where the next fetch must [see far](super::aborted).
+    pub next_len: Option<usize>,
     /// What stopped the scan, after the chunks.
     pub failure: Option<Error>,
 }
@@ -49,10 +52,11 @@ pub(super) fn scan(
     mut aborted: Option<Vec<(i64, i64)>>,
     is_first: bool,
 ) -> Scan {
-    let mut hidden = Hidden::default();
+    let (mut hidden, mut is_among_transactions) = (Hidden::default(), false);
     let mut scan = Scan {
         chunks: Vec::new(),
         next: from,
+        next_len: None,
         failure: None,
     };
     let (mut start, mut end, mut compressed) = (0, 0, None);
@@ -62,14 +66,18 @@ pub(super) fn scan(
         let header = match read_batch(&mut rest, false) {
             Ok((header, _)) => header,
             // A response may end in part of a batch, but a broker sends the very first one whole.
-            Err(WireError::Truncated) if end > 0 || !is_first => break,
+            Err(WireError::Truncated) if end > 0 || !is_first => {
+                let len = BatchHeader::announced_len(rest).ok();
+                scan.next_len = len.filter(|_| !is_among_transactions);
+                break;
+            }
             Err(error) => {
                 scan.failure = Some(unreadable(source, &data[end..], scan.next.offset, &error));
                 break;
             }
         };
         if let Some(listed) = aborted.take_if(|_| header.transactional) {
-            hidden = Hidden::find(&data[end..], listed);
+            (hidden, is_among_transactions) = (Hidden::find(&data[end..], listed), true);
         }
         if hidden.doubt == Some(header.base_offset) {
             break;

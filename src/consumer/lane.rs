@@ -80,6 +80,8 @@ pub(super) struct Upstream {
     pub topic_id: Uuid,
     /// The leader epoch under which `fetch_at` is known to be in the log.
     pub validated: Option<i32>,
+    /// The length of the batch at `fetch_at`, if the last answer showed it.
+    pub next_len: Option<usize>,
     /// A nearer broker that the leader named, and until when to use it.
     pub replica: Option<(i32, Instant)>,
     /// A request about its position is under way.
@@ -247,6 +249,7 @@ impl Lane {
         self.stamp.era += 1;
         let upstream = &mut self.upstream;
         (upstream.validated, upstream.asked, upstream.end_announced) = (None, false, false);
+        upstream.next_len = None;
     }
 
     /// Moves on to the first thing that a reader can use.

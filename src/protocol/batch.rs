@@ -7,7 +7,7 @@ use super::codec::Compression;
 
 pub(crate) const HEADER_LEN: usize = 61;
 /// The base offset and the length field, which the length does not count.
-const PREFIX_LEN: usize = 12;
+pub(crate) const PREFIX_LEN: usize = 12;
 const MAGIC_AT: usize = 16;
 const CRC_AT: usize = 17;
 /// The CRC covers everything from here on.
@@ -80,18 +80,22 @@ impl BatchHeader {
         header
     }
 
+    /// The length of the batch that `input` starts with, by its prefix alone.
+    #[inline]
+    pub(crate) fn announced_len(mut input: &[u8]) -> Result<usize, WireError> {
+        input.try_get_i64()?;
+        let len = usize::try_from(input.try_get_i32()?);
+        Ok(PREFIX_LEN + len.map_err(|_| WireError::Invalid("batch length"))?)
+    }
+
     /// Takes one batch off `input`, and returns its header and its possibly compressed records.
     /// A batch that is cut short gives [`WireError::Truncated`] and leaves `input` alone.
     pub(crate) fn read<'a>(
         input: &mut &'a [u8],
         check_crc: bool,
     ) -> Result<(Self, &'a [u8]), WireError> {
-        let mut fields = *input;
-        let base_offset = fields.try_get_i64()?;
-        let len = usize::try_from(fields.try_get_i32()?)
-            .map_err(|_| WireError::Invalid("batch length"))?;
         let batch = input
-            .split_off(..PREFIX_LEN + len)
+            .split_off(..Self::announced_len(input)?)
             .ok_or(WireError::Truncated)?;
         match batch.get(MAGIC_AT) {
             Some(2) if batch.len() >= HEADER_LEN => {}
@@ -101,7 +105,8 @@ impl BatchHeader {
         if check_crc && (&batch[CRC_AT..]).get_u32() != crc32c::crc32c(&batch[CHECKED_FROM..]) {
             return Err(WireError::Checksum);
         }
-        let leader_epoch = fields.get_i32();
+        let base_offset = (&batch[..]).get_i64();
+        let leader_epoch = (&batch[PREFIX_LEN..]).get_i32();
         let mut fields = &batch[CHECKED_FROM..];
         let attributes = fields.get_i16();
         let header = Self {

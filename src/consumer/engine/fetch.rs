@@ -14,8 +14,10 @@ use super::fetcher::FetcherId;
 use super::session::{FIRST_WITH_IDS, Wanted};
 use super::{Engine, Token};
 use crate::TopicPartition;
+use crate::config::ConsumerSettings;
 use crate::consumer::lane::Lane;
 use crate::consumer::stock::Stock;
+use crate::protocol::batch::PREFIX_LEN;
 
 /// The shortest that a broker is told to wait, for the sake of a lane that may soon want records.
 const SHORTEST_WAIT: Duration = Duration::from_millis(5);
@@ -117,6 +119,7 @@ impl Engine {
                     stamp: lane.stamp,
                     topic_id: upstream.topic_id,
                     from: lane.fetch_at,
+                    first_len: upstream.next_len,
                     leader_epoch,
                     end: None,
                 };
@@ -181,9 +184,9 @@ impl Engine {
                 .drain(..)
                 .map(|(_, source, wanted)| (source, wanted))
                 .collect();
-            (fetcher
-                .session
-                .request(version, wanted, settings.partition_fetch_bytes))
+            (fetcher.session.request(version, wanted, |wanted| {
+                portion(settings, size, wanted.first_len)
+            }))
             .with_max_wait_ms(millis(plan.wait))
             .with_min_bytes(settings.fetch_min_bytes.min(size as i32))
             .with_max_bytes(size as i32)
@@ -219,6 +222,22 @@ impl Engine {
             }
         }
     }
+}
+
+/// How much to ask of one partition in a fetch of `size`, given the length of its first batch.
+///
+/// A broker fills the portion to the byte, and the batch that it cuts is sent again: up to half of
+/// the traffic. Neighbours tend to be alike, so this ends where the prefix of one would.
+fn portion(settings: &ConsumerSettings, size: usize, first_len: Option<usize>) -> i32 {
+    let most = settings.partition_fetch_bytes;
+    let room = size.min(most as usize).saturating_sub(PREFIX_LEN);
+    let fitted = first_len
+        .filter(|len| *len <= room)
+        .map(|len| (room - room % len + PREFIX_LEN) as i32);
+    // With less than its minimum to send, a broker would sit out every wait.
+    fitted
+        .filter(|fitted| *fitted >= settings.fetch_min_bytes)
+        .unwrap_or(most)
 }
 
 /// How long it is since a reader was seen to have come to `lane`.

@@ -144,6 +144,7 @@ impl Engine {
         let Some(lane) = stock.stamped(wanted.stamp) else {
             return;
         };
+        lane.upstream.next_len = scan.next_len;
         if scan.next.offset > wanted.from.offset {
             lane.fetch_at = scan.next;
             (

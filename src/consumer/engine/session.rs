@@ -33,6 +33,8 @@ pub(super) struct Wanted {
     pub stamp: Stamp,
     pub topic_id: Uuid,
     pub from: Point,
+    /// The length of the batch there, if it is known.
+    pub first_len: Option<usize>,
     pub leader_epoch: i32,
     /// Where the broker last said that it ends. It says so again only when that changes.
     pub end: Option<i64>,
@@ -44,7 +46,7 @@ impl Session {
         &mut self,
         version: i16,
         wanted: Vec<(TopicPartition, Wanted)>,
-        partition_bytes: i32,
+        partition_bytes: impl Fn(&Wanted) -> i32,
     ) -> FetchRequest {
         let by_id = version >= FIRST_WITH_IDS;
         let is_recreated = |(source, wanted): &(TopicPartition, Wanted)| {
@@ -86,7 +88,7 @@ impl Session {
                     .with_partition(source.partition)
                     .with_current_leader_epoch(wanted.leader_epoch)
                     .with_fetch_offset(wanted.from.offset)
-                    .with_partition_max_bytes(partition_bytes);
+                    .with_partition_max_bytes(partition_bytes(&wanted));
                 topics
                     .last_mut()
                     .expect("there is a topic")

@@ -382,3 +382,46 @@ fn long_records_are_decoded_before_a_reader_comes_and_short_ones_are_not() {
         assert_eq!(sim.poll().unwrap(), [0, 1, 2]);
     }
 }
+
+#[test]
+fn a_fetch_after_a_cut_batch_asks_for_whole_ones_of_its_length() {
+    let sized = |at, len| encode(header(at, at), [at], &vec![0; len]);
+    let portion = |sim: &mut Sim| {
+        let request = sim.expect::<FetchRequest>().request;
+        request.topics[0].partitions[0].partition_max_bytes as usize
+    };
+    let after = |config: ConsumerConfig, first: Vec<u8>, cut: &[u8]| {
+        let config = config.set("max.partition.fetch.bytes", "10000").unwrap();
+        let mut sim = Sim::assigned(config, 1, Offset::At(0));
+        sim.serve::<FetchRequest>(fetched([data(0, &[first, cut.to_vec()])]));
+        portion(&mut sim)
+    };
+    for (len, count) in [(6000, 1), (3000, 3)] {
+        let next = sized(1, len);
+        assert_eq!(
+            after(config(), batch(0, 0), &next[..12]),
+            count * next.len() + 12
+        );
+    }
+
+    let (cut, too_long) = (&sized(1, 6000)[..100], &sized(1, 10_000)[..100]);
+    let patient = config().set("fetch.min.bytes", "8000").unwrap();
+    let transactional = BatchHeader {
+        transactional: true,
+        ..header(0, 0)
+    };
+    for unfitted in [
+        after(config(), batch(0, 0), &cut[..11]),
+        after(config(), batch(0, 0), too_long),
+        after(patient, batch(0, 0), cut),
+        after(config(), encode(transactional, [0], b""), cut),
+    ] {
+        assert_eq!(unfitted, 10_000);
+    }
+
+    let mut sim = Sim::assigned(config(), 1, Offset::At(0));
+    sim.serve::<FetchRequest>(fetched([data(0, &[batch(0, 0), cut.to_vec()])]));
+    sim.consumer.seek(&partition(0), Offset::At(7)).unwrap();
+    sim.serve::<FetchRequest>(fetched([]));
+    assert_eq!(portion(&mut sim), 1 << 20);
+}
