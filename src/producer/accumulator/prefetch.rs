@@ -4,6 +4,7 @@
 //! each record's commit waits for them to come back, which takes several times as long as the
 //! rest of an append.
 
+use super::draft::DETACH_LEN;
 use crate::prefetch::{LINE, for_reading, for_writing};
 
 /// Far enough for a line to arrive in time, when one thread appends small records to one lane.
@@ -20,6 +21,11 @@ fn distance(capacity: usize) -> usize {
 #[inline(always)]
 pub(crate) fn source(bytes: &[u8]) {
     (0..3).for_each(|line| for_reading(bytes.as_ptr().wrapping_add(line * LINE)));
+    // A copy of this length reads its end first, and is over before the processor sees a pattern.
+    if (4 * LINE..DETACH_LEN).contains(&bytes.len()) {
+        value(&bytes[3 * LINE..]);
+        for_reading(&bytes[bytes.len() - 1]);
+    }
 }
 
 /// The processor follows a longer value by itself, once it has seen this much.
