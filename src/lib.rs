@@ -14,6 +14,7 @@ mod error;
 pub mod listener;
 mod logging;
 mod net;
+mod pages;
 mod poison;
 mod prefetch;
 mod producer;

@@ -80,7 +80,7 @@ pub(crate) struct Memory {
     pub fetched: usize,
     /// Blocks that are decoded before a reader wants them.
     pub decoded: usize,
-    /// Empty buffers.
+    /// Empty buffers. Under load they may also take what `fetched` leaves unused.
     pub spare: usize,
 }
 

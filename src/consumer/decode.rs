@@ -72,7 +72,7 @@ impl Decoder {
             check_crcs: settings.check_crcs,
             limit: settings.max_decompressed,
             interceptors,
-            pool: Pool::new(settings.memory.spare),
+            pool: Pool::new(settings.memory.spare, settings.memory.fetched),
             bell,
             contexts: Mutex::default(),
         }

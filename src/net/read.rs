@@ -5,7 +5,7 @@ use std::io;
 use bytes::{Buf, BufMut, Bytes, BytesMut};
 use tokio::io::{AsyncRead, AsyncReadExt};
 
-use super::{ConnectCause, ConnectError, Pool, pool};
+use super::{ConnectCause, ConnectError, Pool};
 
 /// The room that an empty buffer gets.
 const FIRST_READ: usize = 8 << 10;
@@ -45,7 +45,7 @@ impl Frames {
             Some(large) => large,
             vacant => {
                 let len = (&self.buffer[..]).get_u32() as usize;
-                if !(pool::SMALLEST.max(self.buffer.len())..=limit).contains(&len) {
+                if !(Pool::SMALLEST.max(self.buffer.len())..=limit).contains(&len) {
                     return read_frame(reader, &mut self.buffer, limit).await;
                 }
                 let mut frame = pool.take(len);

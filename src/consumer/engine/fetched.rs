@@ -18,6 +18,7 @@ use crate::consumer::meter::Charge;
 use crate::consumer::shared::Shared;
 use crate::consumer::stock::Stock;
 use crate::error::Error;
+use crate::net::Pool;
 use crate::protocol::ResponseError;
 
 /// One partition of a response.
@@ -34,6 +35,10 @@ impl Engine {
         };
         let (node, len) = (id.node, reply.as_ref().map_or(0, |reply| reply.len()));
         fetcher.last_len = len;
+        let mut in_flight = self.fetchers.values().filter(|it| it.reserved.is_some());
+        if len < Pool::SMALLEST && in_flight.all(|it| it.last_len < Pool::SMALLEST) {
+            shared.decoder.pool.ebb();
+        }
         let response = reply
             .and_then(|reply| reply.decode::<FetchRequest>())
             .map_err(|failure| failure.error);

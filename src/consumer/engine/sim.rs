@@ -289,6 +289,11 @@ impl Sim {
         self.engine.next_deadline()
     }
 
+    #[cfg(test)]
+    pub(super) fn pool(&self) -> crate::net::Pool {
+        self.engine.shared.decoder.pool.clone()
+    }
+
     pub fn is_finished(&self) -> bool {
         self.engine.is_finished()
     }

@@ -6,6 +6,8 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use crossbeam::queue::SegQueue;
 
+use crate::pages;
+
 const SMALLEST: usize = 256;
 const LARGEST: usize = 1 << 20;
 /// Four sizes to each doubling, so that rounding up wastes at most a fifth.
@@ -111,9 +113,10 @@ impl Pool {
                 if self.held() <= allowance {
                     return;
                 }
-                if self.pop(class).is_none() {
+                let Some(bytes) = self.pop(class) else {
                     break;
-                }
+                };
+                pages::free(bytes);
             }
         }
     }

@@ -425,3 +425,16 @@ fn a_fetch_after_a_cut_batch_asks_for_whole_ones_of_its_length() {
     sim.serve::<FetchRequest>(fetched([]));
     assert_eq!(portion(&mut sim), 1 << 20);
 }
+
+#[test]
+fn a_consumer_that_has_caught_up_keeps_few_spare_buffers() {
+    let config = config().set("buffer.memory", "10485760").unwrap();
+    let mut sim = Sim::assigned(config, 1, Offset::At(0));
+    let pool = sim.pool();
+    drop([(); 5].map(|()| pool.lend(Vec::with_capacity(1 << 20))));
+    let long = encode(header(0, 0), [0], &vec![0; 100_000]);
+    sim.serve::<FetchRequest>(fetched([data(0, &[long])]));
+    assert_eq!(pool.spare(), 5 << 20);
+    sim.serve::<FetchRequest>(fetched([]));
+    assert_eq!(pool.spare(), 2 << 20);
+}
