@@ -15,6 +15,9 @@ pub(crate) fn free(mut buffer: Vec<u8>) {
     let (room, page) = (buffer.spare_capacity_mut(), rustix::param::page_size());
     let start = room.as_ptr().align_offset(page).min(room.len());
     let len = (room.len() - start) / page * page;
+    if len == 0 {
+        return;
+    }
     let pages = room[start..][..len].as_mut_ptr();
     // SAFETY: these whole pages lie inside a buffer that is ours alone, and nothing reads them
     // again. If the call fails, they merely stay.
